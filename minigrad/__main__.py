@@ -1,0 +1,5 @@
+"""`python -m minigrad` equals `minigrad`."""
+
+from minigrad.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,64 @@
+"""Arrays on the host and on the GPU, and moving between the two."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from minigrad.backend.choice import get_backend, resolve
+from minigrad.errors import InputTypeError
+
+Array: TypeAlias = NDArray[Any]  # or CuPy's array, which has the same methods
+
+
+def on_gpu(x: object) -> bool:
+    """Whether `x` is a CuPy array. Never imports CuPy."""
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(x, cupy.ndarray)
+
+
+def xp(x: object) -> Any:
+    """The array library of `x`: `numpy` or `cupy`."""
+    return sys.modules["cupy"] if on_gpu(x) else np
+
+
+def to_numpy(x: Any) -> Array:
+    """`x` as a NumPy array on the host. Copies only if it has to."""
+    return x.get() if on_gpu(x) else np.asarray(x)
+
+
+def asarray(x: Any, dtype: DTypeLike | None = None, backend: str | None = None) -> Array:
+    """`x` as an array of `backend`, by default the one in force. Copies only if it has to."""
+    if (get_backend() if backend is None else resolve(backend)) == "cuda":
+        return sys.modules["cupy"].asarray(x, dtype)
+    return np.asarray(to_numpy(x), dtype)
+
+
+def beside(x: Any, like: Array) -> Array:
+    """`x` on the device of `like`, with its own dtype: for ids, labels, lengths and masks."""
+    return xp(like).asarray(x) if on_gpu(like) else to_numpy(x)
+
+
+def as_features(x: Any, like: Array | None = None) -> Array:
+    """`x` as floating-point numbers, with the dtype and on the device of `like`, a layer's weight.
+
+    Without `like`, floats stay as they are and integers become float32.
+    """
+    if type(x) is type(like) and x.dtype == like.dtype:  # type: ignore[union-attr]
+        return x
+    if isinstance(x, tuple) and any(hasattr(item, "shape") for item in x):
+        raise InputTypeError(f"Expected one array of numbers, but got a tuple of {len(x)}. Pass one of its items.")
+    array = x if on_gpu(x) else np.asarray(x)
+    if array.dtype.kind not in "biuf":
+        raise InputTypeError(f"Expected an array of real numbers, but got {type(x).__name__} of dtype {array.dtype}.")
+    if like is None:
+        return array if array.dtype.kind == "f" else array.astype(np.float32)
+    return beside(array, like).astype(like.dtype, copy=False)
+
+
+def synchronize() -> None:
+    """Wait until the GPU, if one is in use, has finished its work."""
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and "minigrad.kernels.cuda" in sys.modules:
+        cupy.cuda.get_current_stream().synchronize()

@@ -1,0 +1,55 @@
+"""The one flag: which backend is in force."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from minigrad.backend import cuda
+from minigrad.errors import ConfigError
+
+NAMES = ("numpy", "cpu", "cuda", "gpu", "auto")
+
+_default: str | None = None  # read from the environment at first use, so that importing never fails
+_override: ContextVar[str | None] = ContextVar("backend", default=None)
+
+
+def resolve(name: str) -> str:
+    """Turn any spelling into `numpy`, `cpu` or `cuda`, and check that it can run here."""
+    spelled = name.strip().lower() if isinstance(name, str) else name
+    if spelled not in NAMES:
+        raise ConfigError(f"There is no backend {name!r}. Choose one of: {', '.join(NAMES)}.")
+    if spelled == "auto":
+        return "cpu" if cuda.why_unavailable() else "cuda"
+    if spelled in ("cuda", "gpu"):
+        cuda.require()
+        return "cuda"
+    return spelled
+
+
+def get_backend() -> str:
+    """The backend in force: `numpy`, `cpu` or `cuda`."""
+    global _default
+    name = _override.get() or _default
+    if name is None:
+        name = _default = resolve(os.environ.get("MINIGRAD_BACKEND") or "cpu")
+    return name
+
+
+def set_backend(name: str) -> None:
+    """Choose where new modules go and which ops run on host arrays. `model.to` moves an existing model."""
+    global _default
+    if _override.get() is None:
+        _default = resolve(name)
+    else:
+        _override.set(resolve(name))
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """`set_backend` for the length of a `with` block, in this thread alone."""
+    token = _override.set(resolve(name))
+    try:
+        yield
+    finally:
+        _override.reset(token)

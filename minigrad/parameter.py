@@ -1,0 +1,83 @@
+"""The arrays that a module owns: parameters, which are learned, and buffers, which are only kept."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from minigrad import random
+from minigrad.backend.arrays import Array, asarray, beside, to_numpy
+from minigrad.errors import ConfigError, InputTypeError
+from minigrad.init import Constant, Initializer
+
+
+class Owned:
+    """An array in `data` that is saved and moved with its module."""
+
+    data: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.data.dtype
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+
+
+class Buffer(Owned):
+    """State that is saved and moved but never optimised, such as BatchNorm's running mean."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = asarray(np.array(to_numpy(data), order="C"))
+
+
+class Parameter(Owned):
+    """A learned array. Give either its starting values, or an initializer and a shape.
+
+        Parameter(np.ones(3, np.float32))                      # `rand_params` restores this start
+        Parameter(init=init.uniform(-0.1, 0.1), shape=(3,))    # `rand_params` draws it again
+
+    To tie weights, assign one Parameter to two attributes.
+    """
+
+    def __init__(
+        self,
+        data: Any = None,
+        *,
+        init: Initializer | None = None,
+        shape: int | tuple[int, ...] | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        if data is not None and init is None and shape is None:
+            start = np.array(to_numpy(data))
+            if start.dtype.kind not in "biuf":
+                raise InputTypeError(f"A Parameter holds real numbers, not {start.dtype}.")
+            if dtype is None and hasattr(data, "dtype") and start.dtype.kind == "f":
+                dtype = start.dtype
+            init, shape = Constant(start), start.shape
+        elif data is not None or init is None or shape is None:
+            raise ConfigError("A Parameter takes either an array, or both `init=` and `shape=`.")
+        self.init = init
+        shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
+        self.data = asarray(self._draw(random.generator(), shape, 1.0, dtype or np.float32))
+
+    def redraw(self, rng: np.random.Generator, scale: float = 1.0) -> None:
+        """Start afresh. `scale` multiplies a random draw, never a constant."""
+        self.data[...] = beside(self._draw(rng, self.shape, scale, self.dtype), self.data)
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...], scale: float, dtype: DTypeLike) -> Array:
+        values = np.array(self.init(rng, shape), dtype, order="C")
+        if values.shape != shape:
+            raise ConfigError(f"The initializer of a Parameter of shape {shape} returned shape {values.shape}.")
+        if not isinstance(self.init, Constant):
+            values *= scale
+        return values
+
+
+def data_of(owned: Owned | None) -> Array | None:
+    """The array of an optional parameter, such as a bias."""
+    return None if owned is None else owned.data
