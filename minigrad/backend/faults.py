@@ -1,0 +1,108 @@
+"""Noticing a bad label or a loss that is not finite, without waiting for the GPU.
+
+To test a number on the host, the host must wait for every launch before it. So inside `deferred` the test runs on
+the device and leaves a note there. From the step that left it, updates change nothing; the host learns of it at its
+next `read`.
+
+    with faults.deferred(step):
+        loss, grads = ...               # `check_indices` notes a bad label
+        faults.watch_loss(loss)
+        optimizer.step(model, grads)    # changes no weight once there is a note
+    ...
+    fault = faults.read()               # a few times a second, and before leaving the loop
+"""
+
+import importlib
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Literal, NamedTuple
+
+from minigrad.backend.arrays import Array, on_gpu, xp
+from minigrad.errors import BackendError
+
+_NOTES = "minigrad.kernels.cuda.notes"
+
+_step: ContextVar[int | None] = ContextVar("step", default=None)
+
+
+class Fault(NamedTuple):
+    """The first thing that went wrong since the last `read`."""
+
+    kind: Literal["label", "loss"]
+    step: int  # as given to `deferred`
+    index: int  # of a "label" fault: the label or id that is out of range,
+    size: int  # and how many classes or rows there are
+
+
+def _notes() -> ModuleType:
+    return importlib.import_module(_NOTES)
+
+
+@contextmanager
+def deferred(step: int) -> Iterator[None]:
+    """Inside the block, checks of device arrays leave a note under the number `step`, and neither wait nor raise."""
+    token = _step.set(step)
+    try:
+        yield
+    finally:
+        _step.reset(token)
+
+
+def watch_indices(indices: Array, size: int, ignore_index: int | None = None) -> bool:
+    """Note an index outside [0, size) other than `ignore_index`.
+
+    False means that the caller must check for itself: the array is on the host, or this is outside `deferred`.
+    """
+    step = _step.get()
+    if step is None or not on_gpu(indices):
+        return False
+    _notes().watch_indices(indices, size, ignore_index, step)
+    return True
+
+
+def watch_loss(value: Array | float) -> bool:
+    """Note a loss that is NaN or infinite. False means that the caller must check for itself, as above."""
+    step = _step.get()
+    if step is None or not on_gpu(value):
+        return False
+    _notes().watch_loss(value, step)
+    return True
+
+
+def read() -> Fault | None:
+    """Wait for the GPU, then report the note and clear it, so that updates count again. Free where none is in use."""
+    note = _notes().take() if _NOTES in sys.modules else None
+    return None if note is None else Fault(*note)
+
+
+@contextmanager
+def undone_after_fault(arrays: Iterable[Array]) -> Iterator[None]:
+    """If there is a note, undo what the block wrote to `arrays`: for update rules in plain array code.
+
+    The optimizers' kernels look at the note themselves. Costs nothing on the host or outside `deferred`.
+    """
+    before = [] if _step.get() is None else [(array, array.copy()) for array in arrays if on_gpu(array)]
+    yield
+    if before:
+        raised = _notes().raised()
+        for array, old in before:
+            xp(array).copyto(array, old, where=raised)
+
+
+@contextmanager
+def explain_out_of_memory(batch_size: int | None = None) -> Iterator[None]:
+    """Turn CuPy's out-of-memory error into a `BackendError` that names the batch size."""
+    try:
+        yield
+    except MemoryError as error:
+        cupy = sys.modules.get("cupy")
+        if cupy is None or not isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+            raise
+        where = "" if batch_size is None else f" with a batch size of {batch_size}"
+        raise BackendError(
+            f"The GPU ran out of memory{where}. Lower the batch size; in training, `accumulate` makes up for it. "
+            f"CuPy says: {error}"
+        ) from error
