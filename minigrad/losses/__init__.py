@@ -1,0 +1,22 @@
+"""Losses. Each gives its value and its gradient in one call: `value, dy = loss(y, target)`."""
+
+from minigrad.losses.base import Loss
+from minigrad.losses.classes import NLL, CrossEntropy
+from minigrad.losses.probabilities import BCE, BCEWithLogits, KLDiv
+from minigrad.losses.regression import L1, MSE, Huber, SmoothL1
+from minigrad.losses.similarity import CosineEmbedding, TripletMargin
+
+__all__ = [
+    "BCE",
+    "L1",
+    "MSE",
+    "NLL",
+    "BCEWithLogits",
+    "CosineEmbedding",
+    "CrossEntropy",
+    "Huber",
+    "KLDiv",
+    "Loss",
+    "SmoothL1",
+    "TripletMargin",
+]

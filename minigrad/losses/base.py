@@ -1,0 +1,84 @@
+"""What all losses share: the reduction, and the checks of a target."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from minigrad.backend.arrays import Array, as_features, asarray, on_gpu, to_numpy, xp
+from minigrad.describe import heading
+from minigrad.errors import ConfigError, ShapeError, UnsupportedError
+
+
+class Loss:
+    """How wrong an output is, and which way it should move: `value, dy = loss(y, target)`.
+
+    A new loss writes `unreduced`, and `denominator` too if it has not one loss for each number of y.
+    `reduction` is "mean", "sum" or "none". With "none", `dy` is the gradient of the sum.
+    """
+
+    _reductions: ClassVar[tuple[str, ...]] = ("mean", "sum", "none")
+    reduction = "mean"
+
+    def __init__(self, reduction: str = "mean") -> None:
+        if reduction not in self._reductions:
+            raise ConfigError(f"{type(self).__name__} needs reduction to be in {self._reductions}, not {reduction!r}.")
+        self.reduction = reduction
+
+    def unreduced(self, y: Any, target: Any) -> tuple[Array, Any]:
+        """The separate losses, and the gradient of their sum. `y` is a float array, or a tuple of them."""
+        raise UnsupportedError(f"{type(self).__name__} has no `unreduced`. Write it: (y, target) -> (losses, dy).")
+
+    def denominator(self, y: Any, target: Any) -> Any:
+        """What the mean divides by. Means of several batches, weighted by it, equal the mean of one large batch."""
+        return as_features(y[0] if _is_several(y) else y).size
+
+    def __call__(self, y: Any, target: Any = None) -> tuple[Any, Any]:
+        y = tuple(map(as_features, y)) if _is_several(y) else as_features(y)
+        losses, dy = self.unreduced(y, target)
+        if self.reduction == "none":
+            return losses, dy
+        if self.reduction == "sum":
+            return losses.sum(), dy
+        scale = reciprocal(self.denominator(y, target), losses)
+        return losses.sum() * scale, tuple(part * scale for part in dy) if isinstance(dy, tuple) else dy * scale
+
+    def forward(self, y: Any, target: Any = None) -> Any:
+        """The value alone. Where `y` is on the tape, so is the value."""
+        return self(y, target)[0]
+
+    def __repr__(self) -> str:
+        return heading(self)
+
+
+def _is_several(y: Any) -> bool:
+    return isinstance(y, tuple) and all(hasattr(part, "shape") for part in y)
+
+
+def reciprocal(denominator: Any, like: Array) -> Any:
+    """1 / denominator. A mean of nothing is 0, not NaN, so that a batch of padding alone spoils no run."""
+    if on_gpu(denominator):
+        return (1 / xp(like).where(denominator == 0, np.inf, denominator)).astype(like.dtype)
+    return 1 / float(denominator) if denominator else 0.0
+
+
+def paired(loss: Loss, y: Array, target: Any) -> Array:
+    """A target with one number for each of y. NumPy would broadcast (N, 1) against (N,) to (N, N) in silence."""
+    y = as_features(y)
+    target = as_features(target, y)
+    if target.shape != y.shape:
+        fix = f" Reshape the target: target.reshape{y.shape}." if target.size == y.size and y.ndim else ""
+        raise ShapeError(
+            f"{type(loss).__name__} needs a target with the shape of the output, {y.shape}, "
+            f"but got shape {target.shape}.{fix}"
+        )
+    return target
+
+
+def fixed_weights(loss: Loss, name: str, weights: Any) -> Array | None:
+    """A constructor's optional argument that must hold finite numbers, none of them negative."""
+    if weights is None:
+        return None
+    values = to_numpy(weights)
+    if values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values >= 0)).all():
+        raise ConfigError(f"{type(loss).__name__} needs {name} to hold finite numbers of at least 0, not {weights!r}.")
+    return asarray(values.astype(np.float64))
