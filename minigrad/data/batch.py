@@ -1,0 +1,57 @@
+"""A batch: an array, or tuples and dicts of arrays, with one row a sample."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.backend.arrays import on_gpu, xp
+from minigrad.errors import DataError
+
+
+def map_arrays(function: Callable[..., Any], *batches: Any) -> Any:
+    """Call `function` on the arrays that stand at the same place in each batch, and keep the structure."""
+    first = batches[0]
+    if isinstance(first, tuple):
+        items = [map_arrays(function, *group) for group in zip(*batches, strict=True)]
+        return type(first)(*items) if hasattr(first, "_fields") else tuple(items)
+    if isinstance(first, Mapping):
+        return {name: map_arrays(function, *(batch[name] for batch in batches)) for name in first}
+    return None if first is None else function(*batches)
+
+
+def arrays_of(batch: Any) -> list[Any]:
+    """The arrays of a batch, in order."""
+    found: list[Any] = []
+    map_arrays(found.append, batch)
+    return found
+
+
+def take(batch: Any, rows: Any) -> Any:
+    """Some rows of every array: a slice gives views, an array of row numbers gives copies."""
+    if isinstance(rows, slice):
+        return map_arrays(lambda array: array[rows], batch)
+    # `take` is the quickest gather, but it would first copy the whole of an array that is not in C order.
+    return map_arrays(lambda array: array.take(rows, axis=0) if array.flags.c_contiguous else array[rows], batch)
+
+
+def concatenate(batches: Sequence[Any]) -> Any:
+    """Several batches as one."""
+    return batches[0] if len(batches) == 1 else map_arrays(lambda *arrays: np.concatenate(arrays), *batches)
+
+
+def stack(samples: Sequence[Any]) -> Any:
+    """Samples as a batch. Python's floats become float32."""
+    try:
+        return map_arrays(_stack, *samples)
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(
+            f"The samples of a batch do not stack ({error}). Give them one structure and shape, or pass `collate=` "
+            "to pad them. Arrays of inputs and targets go in a tuple, `(x, y)`, not in a list."
+        ) from error
+
+
+def _stack(*items: Any) -> Any:
+    if on_gpu(items[0]):
+        return xp(items[0]).stack(items)
+    return np.array(items, np.float32) if any(type(item) is float for item in items) else np.stack(items)

@@ -1,0 +1,22 @@
+"""Reading ahead on a thread."""
+
+import contextvars
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+_END = object()
+
+
+def prefetched(items: Iterator[Any], ahead: int) -> Iterator[Any]:
+    """The same items in the same order, made up to `ahead` early. An error arrives where its item would have."""
+    context = contextvars.copy_context()  # holds the backend in force
+    worker = ThreadPoolExecutor(1, thread_name_prefix="minigrad-prefetch")
+    try:
+        coming = deque(worker.submit(context.run, next, items, _END) for _ in range(ahead))
+        while (item := coming.popleft().result()) is not _END:
+            coming.append(worker.submit(context.run, next, items, _END))
+            yield item
+    finally:
+        worker.shutdown(cancel_futures=True)
