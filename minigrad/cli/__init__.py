@@ -1,0 +1,66 @@
+"""The `minigrad` command.
+
+Each subcommand is a module here, with its help as the first line of its docstring, `add_arguments(parser)` and
+`run(args)`. All are imported to build the help, so heavy imports go inside `run`.
+"""
+
+import argparse
+import importlib
+import importlib.util
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import minigrad
+from minigrad.errors import MinigradError
+
+__all__ = ["main"]
+
+COMMANDS = ("train", "predict", "evaluate", "report", "inspect", "import-onnx", "export-onnx", "info")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of the whole command line."""
+    parser = argparse.ArgumentParser(prog="minigrad", description="Train, use and look into neural networks.")
+    parser.add_argument("--version", action="version", version=f"minigrad {minigrad.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name in COMMANDS:
+        home = f"{__name__}.{name.replace('-', '_')}"
+        if importlib.util.find_spec(home) is None:
+            continue
+        module = importlib.import_module(home)
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=summary)
+        module.add_arguments(command)
+        command.set_defaults(run_command=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 0, 2 for bad input, or 130 after an interrupt."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a user's text must not end a run in an ASCII locale
+    parser = build_parser()
+    try:
+        args = parser.parse_args(argv)
+        if "run_command" in args:
+            args.run_command(args)
+        else:
+            parser.print_help()
+        sys.stdout.flush()
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        return stop.code
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python would complain again when it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (MinigradError, OSError) as error:
+        print(f"minigrad: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("minigrad: interrupted.", file=sys.stderr)
+        return 130
+    return 0
