@@ -1,0 +1,51 @@
+"""What L-BFGS and the per-parameter optimizers share: one model, and a schedule."""
+
+from collections.abc import Callable
+from typing import Any
+
+from minigrad.errors import StateError
+from minigrad.module import Module
+from minigrad.optim.layout import Layout
+from minigrad.records.recorded import Recorded
+from minigrad.records.tags import Record
+from minigrad.schedule import Schedule
+from minigrad.schedule.curves import as_schedule
+
+
+class BaseOptimizer(Recorded):
+    """It belongs to the first model that it steps. That model may be wrapped, frozen or given new layers later."""
+
+    def __init__(self, lr: float | Schedule) -> None:
+        self.schedule = as_schedule(lr)
+        self._model: Module | None = None
+        self._layout: Layout | None = None
+
+    @property
+    def lr(self) -> float:
+        """The rate of the next step, before groups and multipliers. Assign a number or a schedule to change it."""
+        return self.schedule.current
+
+    @lr.setter
+    def lr(self, lr: float | Schedule) -> None:
+        self.schedule = as_schedule(lr)
+
+    def load_record(self, record: Record) -> None:
+        """Go on from a record. Before the first step there is no model, so that step checks the paths and shapes."""
+        self._prepare_load(record, self._model)()
+
+    def _prepare_load(self, record: Record, model: Module | None) -> Callable[[], None]:
+        """Check a record against a model, changing nothing. What this returns loads it, and cannot fail."""
+        raise NotImplementedError
+
+    def _look_at(self, model: Module) -> Layout:
+        """A new layout of the model. Refuses a model that is not this optimizer's."""
+        layout = Layout(model)
+        if self._model not in (None, model) and Layout(self._model).paths.keys() != layout.paths.keys():
+            raise StateError(
+                f"This {type(self).__name__} belongs to the first model that it met, and this model has other "
+                "parameters. Make a new optimizer; `new.load_record(old.to_record())` carries the progress over."
+            )
+        return layout
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_layout": None}  # it knows objects by their ids, which their copies do not have

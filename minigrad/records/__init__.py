@@ -1,0 +1,1 @@
+"""Versioned trees of arrays and scalars, to and from HDF5."""
