@@ -72,10 +72,28 @@ def attention_backward(
     return dq, dk, dv
 
 
+def split_heads(x: Array, heads: int) -> Array:
+    """(B, T, heads · D) seen as (B, heads, T, D), with no copy."""
+    batch, length, channels = x.shape
+    return x.reshape(batch, length, heads, channels // heads).transpose(0, 2, 1, 3)
+
+
+def merge_heads(x: Array) -> Array:
+    """(B, heads, T, D) as (B, T, heads · D): the inverse of `split_heads`, and so its backward."""
+    batch, heads, length, size = x.shape
+    return x.transpose(0, 2, 1, 3).reshape(batch, length, heads * size)
+
+
+@op
+def merge_qkv(dq: Array, dk: Array, dv: Array) -> Array:
+    """Three (B, heads, T, D) gradients as the (B, T, 3 · heads · D) gradient of self-attention's one projection."""
+    return xp(dq).concatenate([merge_heads(dq), merge_heads(dk), merge_heads(dv)], 2)
+
+
 def _zeros_by_head(like: Array, size: int) -> Array:
     """(B, heads, T, size) as a view of (B, T, heads, size) memory, in which the heads are already side by side."""
     batch, heads, length, _ = like.shape
-    return xp(like).zeros((batch, length, heads, size), like.dtype).transpose(0, 2, 1, 3)
+    return split_heads(xp(like).zeros((batch, length, heads * size), like.dtype), heads)
 
 
 def _blocks(q: Array, k: Array) -> Iterator[tuple[Block, int]]:

@@ -1,7 +1,8 @@
-"""The range check of class labels and ids. NumPy would read −1 as the last row, and a kernel would read past the end."""
+"""The range check of class labels and ids. NumPy would read −1 as the last row, and a kernel reads anywhere."""
 
 from minigrad.backend.arrays import Array
 from minigrad.backend.dispatch import op
+from minigrad.backend.faults import watch_indices
 from minigrad.errors import LabelError
 
 
@@ -9,8 +10,10 @@ from minigrad.errors import LabelError
 def check_indices(indices: Array, size: int, ignore_index: int | None) -> int | Array:
     """Refuse any of the int64 `indices` outside [0, size) but `ignore_index`, and count those that are not ignored.
 
-    A GPU kernel does not wait for the answer: it raises a flag on the device, and counts into a 0-d array.
+    A training step on a GPU does not wait for the answer: it leaves a note on the device, and counts into a 0-d array.
     """
+    if watch_indices(indices, size, ignore_index):
+        return indices.size if ignore_index is None else (indices != ignore_index).sum()
     kept = indices if ignore_index is None else indices[indices != ignore_index]
     outside = (kept < 0) | (kept >= size)
     if outside.any():

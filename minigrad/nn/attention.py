@@ -1,0 +1,200 @@
+"""Multi-head attention."""
+
+from typing import Any, NamedTuple
+
+from minigrad import init, random
+from minigrad.backend.arrays import Array, xp
+from minigrad.checks import locate, real_number, whole_number
+from minigrad.errors import ConfigError, ShapeError
+from minigrad.module import Module
+from minigrad.nn import cache
+from minigrad.nn.linear import Linear
+from minigrad.nn.masks import additive_mask
+from minigrad.nn.positions import RotaryPositions
+from minigrad.nn.sequence_checks import as_sequence, repack, tuple_size, unpack
+from minigrad.ops.attention import attention, attention_backward, merge_heads, merge_qkv, split_heads
+from minigrad.ops.linear import linear, linear_backward
+from minigrad.parameter import Parameter, data_of
+from minigrad.trees import Grads
+
+__all__ = ["MultiheadAttention"]
+
+_SEPARATE = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
+
+
+class HeadsTrace(NamedTuple):
+    """The arguments of `attention_backward` that follow dy."""
+
+    q: Array  # (B, heads, T, D)
+    k: Array  # (B, heads, S, D)
+    v: Array
+    y: Array  # (B, heads, T, D)
+    logsumexp: Array  # (B, heads, T)
+    mask: Array | None
+    causal: bool
+    scale: float
+    dropout_p: float
+    dropout_key: int
+
+
+class AttentionTrace(NamedTuple):
+    inputs: tuple[Array, ...]  # (x,) or (query, key, value)
+    heads: HeadsTrace
+    out_proj: Any
+    tuple_size: int
+
+
+class MultiheadAttention(Module):
+    """Each query takes a weighted mean of the values, by how well it matches their keys; each head in its own way.
+
+        q, k, v = the three projections, each cut into heads of D = embed_dim / num_heads features
+        y = out_proj(the heads' softmax(q · kᵀ / √D + mask) · v, side by side)
+
+    The input is x or (x, mask) for self-attention, else (query, key, value[, mask]), with query (B, T, embed_dim),
+    key (B, S, kdim), value (B, S, vdim) and an `nn.Mask`. The output is y alone, (B, T, embed_dim).
+
+    With `causal`, no query sees a later key; the last query stands at the last key. A query that sees no key at all
+    takes a mean of 0. `dropout` acts on the softmax. `rotary` is True or a `RotaryPositions`, which turns q and k.
+    """
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        causal: bool = False,
+        rotary: bool | RotaryPositions = False,
+    ) -> None:
+        self.embed_dim = whole_number(self, "embed_dim", embed_dim)
+        self.num_heads = whole_number(self, "num_heads", num_heads)
+        if embed_dim % num_heads:
+            raise ConfigError(f"MultiheadAttention needs num_heads, {num_heads}, to divide embed_dim, {embed_dim}.")
+        self.head_dim = self.embed_dim // self.num_heads
+        self.dropout = real_number(self, "dropout", dropout, 0, 1)
+        self.kdim = None if kdim is None else whole_number(self, "kdim", kdim)
+        self.vdim = None if vdim is None else whole_number(self, "vdim", vdim)
+        self.bias, self.causal = bool(bias), bool(causal)
+        self.rotary = self._checked_rotary(rotary)
+
+        self.in_proj_weight = None
+        if len(set(self._input_sizes())) == 1:
+            self.in_proj_weight = Parameter(init=init.xavier_uniform(), shape=(3 * embed_dim, embed_dim))
+        else:
+            for name, size in zip(_SEPARATE, self._input_sizes(), strict=True):
+                setattr(self, name, Parameter(init=init.xavier_uniform(), shape=(embed_dim, size)))
+        self.in_proj_bias = Parameter(init=init.constant(0), shape=3 * embed_dim) if bias else None
+        self.out_proj = Linear(embed_dim, embed_dim, bias=False)
+        self.out_proj.bias = Parameter(init=init.constant(0), shape=embed_dim) if bias else None
+
+    def forward(self, x: Any) -> Array:
+        return self.out_proj.forward(merge_heads(self._attend(*self._inputs(x), 0.0).y))
+
+    def traced_forward(self, x: Any) -> tuple[Array, AttentionTrace]:
+        inputs, mask = self._inputs(x)
+        heads = self._attend(inputs, mask, self.dropout if self.training else 0.0)
+        y, out_proj = self.out_proj.traced_forward(merge_heads(heads.y))
+        return y, AttentionTrace(inputs, heads, out_proj, tuple_size(x))
+
+    def backprop(self, trace: AttentionTrace, dy: Array) -> tuple[Any, Grads]:
+        dmerged: Any
+        dmerged, out_grads = self.out_proj.backprop(trace.out_proj, dy)
+        dq, dk, dv = attention_backward(split_heads(dmerged, self.num_heads), *trace.heads)
+        if self.rotary is not None:
+            dq = self.rotary._rotate(dq, self._first_query(dq, dk), backward=True)
+            dk = self.rotary._rotate(dk, 0, backward=True)
+        dinputs, grads = self._project_backward(trace.inputs, dq, dk, dv)
+        return repack(trace.tuple_size, *dinputs), {**grads, "out_proj": out_grads} if out_grads else grads
+
+    def _attend(self, inputs: tuple[Array, ...], mask: Any, dropout_p: float) -> HeadsTrace:
+        q, k, v = self._project_cached(inputs, mask) if cache.is_caching() else self._project(inputs, 0)
+        if self.rotary is not None:
+            q = self.rotary._rotate(q, self._first_query(q, k))
+        mask = additive_mask(self, mask, q, k.shape[2])
+        settings = mask, self.causal, self.head_dim**-0.5, dropout_p, random.next_key() if dropout_p else 0
+        return HeadsTrace(q, k, v, *attention(q, k, v, *settings), *settings)
+
+    def _first_query(self, q: Array, k: Array) -> int:
+        return k.shape[2] - q.shape[2] if self.causal else cache.first_position()
+
+    def _project(self, inputs: tuple[Array, ...], first_key: int) -> tuple[Array, Array, Array]:
+        """q, k and v by head, with the keys turned. Self-attention gets all three from one product, as views."""
+        if len(inputs) == 1 and self.in_proj_weight is not None:
+            heads = self.num_heads
+            qkv = split_heads(linear(inputs[0], self.in_proj_weight.data, data_of(self.in_proj_bias)), 3 * heads)
+            q, k, v = qkv[:, :heads], qkv[:, heads : 2 * heads], qkv[:, 2 * heads :]
+        else:
+            q, k, v = (self._project_one(x, which) for which, x in enumerate(inputs))
+        return q, k if self.rotary is None else self.rotary._rotate(k, first_key), v
+
+    def _project_one(self, x: Array, which: int) -> Array:
+        return split_heads(linear(x, *self._projection(which)), self.num_heads)
+
+    def _project_backward(self, inputs: tuple[Array, ...], *dqkv: Array) -> tuple[tuple[Any, ...], Grads]:
+        grads: Grads
+        if len(inputs) == 1 and self.in_proj_weight is not None:
+            dx, dweight, dbias = linear_backward(merge_qkv(*dqkv), inputs[0], self.in_proj_weight.data, True)
+            dinputs, grads = (dx,), {"in_proj_weight": dweight}
+        else:
+            each = (linear_backward(merge_heads(dqkv[i]), inputs[i], self._projection(i)[0], True) for i in range(3))
+            dinputs, dweights, dbiases = zip(*each, strict=True)
+            join = xp(inputs[0]).concatenate
+            grads = {"in_proj_weight": join(dweights)} if self.in_proj_weight is not None else {}
+            grads, dbias = grads or dict(zip(_SEPARATE, dweights, strict=True)), join(dbiases)
+        return dinputs, grads if self.in_proj_bias is None else {**grads, "in_proj_bias": dbias}
+
+    def _project_cached(self, inputs: tuple[Array, ...], mask: Any) -> tuple[Array, Array, Array]:
+        """`_project` behind a cache: self-attention appends its keys and values, and cross-attention reuses them."""
+        past = cache.recall(self)
+        memory = () if all(x is inputs[0] for x in inputs) else inputs[1:]
+        if not memory and not self.causal and getattr(mask, "attn_mask", None) is None:
+            raise ConfigError(f"{locate(self)} lets tokens see later ones, so it cannot be cached. Pass causal=True.")
+        if past is not None and len(past.keys) != len(inputs[0]):
+            raise ShapeError(f"{locate(self)} cached {len(past.keys)} sequences, but got {len(inputs[0])}.")
+        if past is not None and memory and list(map(id, memory)) == list(map(id, past.memory)):
+            q, k, v = self._project_one(inputs[0], 0), past.keys, past.values
+        else:
+            q, k, v = self._project(inputs, 0 if memory else cache.first_position())
+        if past is not None and not memory:
+            k, v = xp(k).concatenate([past.keys, k], 2), xp(v).concatenate([past.values, v], 2)
+        cache.remember(cache.Entry(self, k, v, memory))
+        return q, k, v
+
+    def _projection(self, which: int) -> tuple[Array, Array | None]:
+        """The weight and bias of the queries (0), the keys (1) or the values (2)."""
+        rows = slice(which * self.embed_dim, (which + 1) * self.embed_dim)
+        weight = getattr(self, _SEPARATE[which]).data if self.in_proj_weight is None else self.in_proj_weight.data[rows]
+        return weight, None if self.in_proj_bias is None else self.in_proj_bias.data[rows]
+
+    def _input_sizes(self) -> tuple[int, int, int]:
+        return self.embed_dim, self.kdim or self.embed_dim, self.vdim or self.embed_dim
+
+    def _inputs(self, x: Any) -> tuple[tuple[Array, ...], Any]:
+        """(x,) or (query, key, value), and the mask."""
+        like = self._projection(0)[0]
+        if self.in_proj_weight is not None and tuple_size(x) <= 2:
+            x, mask = unpack(self, x, (1, 2), "x, (x, mask) or (query, key, value[, mask])")
+            return (as_sequence(self, x, self.embed_dim, like),), mask
+        *given, mask = unpack(self, x, (3, 4), "(query, key, value[, mask])")
+        # An array that is given twice is converted once, and so is still known to be the same one.
+        converted: dict[int, Array] = {}
+        for item, size in zip(given, self._input_sizes(), strict=True):
+            converted[id(item)] = as_sequence(self, converted.get(id(item), item), size, like)
+        query, key, value = (converted[id(item)] for item in given)
+        if key.shape[:2] != value.shape[:2] or len(query) != len(key):
+            raise ShapeError(
+                f"{locate(self)} needs one batch size and a value for each key, "
+                f"but got query {query.shape}, key {key.shape} and value {value.shape}."
+            )
+        return (query, key, value), mask
+
+    def _checked_rotary(self, rotary: bool | RotaryPositions) -> RotaryPositions | None:
+        if isinstance(rotary, bool):
+            return RotaryPositions(self.head_dim) if rotary else None
+        if not isinstance(rotary, RotaryPositions) or rotary.head_dim != self.head_dim:
+            expected = f"True, False or RotaryPositions({self.head_dim})"
+            raise ConfigError(f"MultiheadAttention needs rotary to be {expected}, not {rotary!r}.")
+        return rotary

@@ -1,0 +1,61 @@
+"""From a recurrent layer's outputs to one vector for each sequence."""
+
+from typing import Any, NamedTuple
+
+from minigrad.backend.arrays import Array, as_features, xp
+from minigrad.checks import check_dy, locate, shape_error
+from minigrad.errors import InputTypeError
+from minigrad.module import Module
+from minigrad.nn.sequence_checks import as_lengths, as_sequence, repack, tuple_size, unpack
+from minigrad.trees import Grads
+
+__all__ = ["LastStep"]
+
+
+class LastStepTrace(NamedTuple):
+    shape: tuple[int, ...]  # (B, T, C)
+    lengths: Array | None
+    tuple_size: int
+
+
+class LastStep(Module):
+    """Keep the step that has seen the whole sequence: x or (x, lengths), with x (B, T, C), gives (B, C).
+
+        y[b] = x[b, length − 1]             dx = dy at that step, and 0 elsewhere
+
+    With `bidirectional`, the second half of the features was read backwards, so it is taken from step 0.
+    """
+
+    def __init__(self, bidirectional: bool = False) -> None:
+        self.bidirectional = bidirectional
+
+    def forward(self, x: Any) -> Array:
+        return self.traced_forward(x)[0]
+
+    def traced_forward(self, x: Any) -> tuple[Array, LastStepTrace]:
+        steps, lengths = unpack(self, x, (1, 2), "x or (x, lengths)")
+        if isinstance(lengths, tuple) or getattr(lengths, "ndim", 1) == 3:
+            raise InputTypeError(f"{locate(self)} got (outputs, state). Pass it outputs, or (outputs, lengths).")
+        steps = as_sequence(self, steps, None)
+        if steps.shape[1] == 0:
+            raise shape_error(self, "at least one step", steps.shape)
+        if self.bidirectional and steps.shape[2] % 2:
+            raise shape_error(self, "an even number of features, half for each direction", steps.shape)
+        trace = LastStepTrace(steps.shape, as_lengths(self, lengths, steps, least=1), tuple_size(x))
+        last, half = self._ends(trace)
+        return xp(steps).concatenate([steps[last], steps[:, 0, half:]], 1), trace
+
+    def backprop(self, trace: LastStepTrace, dy: Array) -> tuple[Any, Grads]:
+        dy = as_features(dy)
+        check_dy(self, dy, trace.shape[::2])
+        last, half = self._ends(trace)
+        dx = xp(dy).zeros(trace.shape, dy.dtype)
+        dx[last], dx[:, 0, half:] = dy[:, :half], dy[:, half:]
+        return repack(trace.tuple_size, dx), {}
+
+    def _ends(self, trace: LastStepTrace) -> tuple[tuple[Any, ...], int]:
+        """The index of the forward features at each row's last step, and how many they are."""
+        (batch, _, channels), lengths = trace.shape, trace.lengths
+        half = channels // 2 if self.bidirectional else channels
+        rows, steps = (slice(None), -1) if lengths is None else (xp(lengths).arange(batch), lengths - 1)
+        return (rows, steps, slice(half)), half

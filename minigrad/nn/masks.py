@@ -1,0 +1,62 @@
+"""Which keys a query may not look at."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.backend.arrays import Array, beside, xp
+from minigrad.checks import locate, shape_error
+from minigrad.errors import InputTypeError
+from minigrad.module import Module
+
+__all__ = ["Mask"]
+
+
+class Mask(NamedTuple):
+    """The masks of an attention layer. As in PyTorch's layer, True blocks a key, and floats are added to the scores.
+
+    Masks get no gradient.
+    """
+
+    key_padding_mask: Any = None  # (B, S)
+    attn_mask: Any = None  # (T, S) or (B, heads, T, S), where B or heads may be 1; or (B · heads, T, S)
+
+
+def additive_mask(layer: Module, mask: Any, q: Array, keys: int) -> Array | None:
+    """Both masks as one array of floats, which broadcasts to the (B, heads, T, S) scores of q (B, heads, T, D)."""
+    if mask is None:
+        return None
+    if not isinstance(mask, Mask):
+        raise InputTypeError(
+            f"{locate(layer)} got a bare {type(mask).__name__} as its mask, which could mean either kind. "
+            "Pass nn.Mask(key_padding_mask=...) or nn.Mask(attn_mask=...)."
+        )
+    batch, heads, queries, _ = q.shape
+    padding = _as_floats(layer, "key_padding_mask", mask.key_padding_mask, q)
+    if padding is not None:
+        if padding.shape != (batch, keys):
+            raise shape_error(layer, f"a key_padding_mask of shape (batch, keys) = {(batch, keys)}", padding.shape)
+        padding = padding[:, None, None]
+    pairs = _as_floats(layer, "attn_mask", mask.attn_mask, q)
+    if pairs is None:
+        return padding
+    leading = {(): (1, 1), (batch * heads,): (batch, heads)} | {(b, h): (b, h) for b in (1, batch) for h in (1, heads)}
+    if pairs.shape[-2:] != (queries, keys) or pairs.shape[:-2] not in leading:
+        expected = f"an attn_mask of shape {(queries, keys)} or {(batch, heads, queries, keys)}"
+        raise shape_error(layer, expected, pairs.shape)
+    pairs = pairs.reshape(*leading[pairs.shape[:-2]], queries, keys)
+    return pairs if padding is None else pairs + padding
+
+
+def _as_floats(layer: Module, name: str, mask: Any, like: Array) -> Array | None:
+    if mask is None:
+        return None
+    mask = beside(mask, like)
+    if mask.dtype.kind == "b":
+        return xp(like).where(mask, like.dtype.type(-np.inf), like.dtype.type(0))
+    if mask.dtype.kind != "f":
+        raise InputTypeError(
+            f"{locate(layer)} needs {name} to hold booleans (True blocks) or floats, but got {mask.dtype}. "
+            "If 1 marks a real token, pass `mask == 0`."
+        )
+    return mask.astype(like.dtype, copy=False)
