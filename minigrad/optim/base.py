@@ -15,6 +15,8 @@ from minigrad.schedule.curves import as_schedule
 class BaseOptimizer(Recorded):
     """It belongs to the first model that it steps. That model may be wrapped, frozen or given new layers later."""
 
+    _section = "optimizer"
+
     def __init__(self, lr: float | Schedule) -> None:
         self.schedule = as_schedule(lr)
         self._model: Module | None = None

@@ -10,6 +10,10 @@ from minigrad.errors import StateError
 Record: TypeAlias = dict[str, Any]  # a tree of dicts and lists over arrays, numbers, strings and None
 
 
+class Unreadable(Exception):
+    """Why some bytes are no record, as a clause. Whoever knows the file's name makes a `FileError` of it."""
+
+
 def check_tag(record: Any, kind: str, newest: int, what: str) -> int:
     """The version of a record of `kind`. Refuses another kind, and a version that is yet to be written."""
     found = field(record, "kind", str, what)

@@ -23,6 +23,7 @@ class Schedule(Recorded):
 
     kind: ClassVar[str]  # names it in configs and records; by default the name of the class
     steps = 0  # how many rates have been used
+    _section = "schedule"
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -1,0 +1,201 @@
+"""Saving and loading: a model, and with it the optimizer and the random stream, so that a run can go on."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from minigrad import random, state
+from minigrad.backend.arrays import Array, to_numpy
+from minigrad.errors import ConfigError, InputTypeError, StateError
+from minigrad.module import Module, walk
+from minigrad.optim.base import BaseOptimizer
+from minigrad.parameter import Owned
+from minigrad.records import files, foreign
+from minigrad.records.atomic import PathLike, as_path, atomic_file
+from minigrad.records.tags import Record, check_tag, count, field
+from minigrad.trees import join
+
+Optimizers: TypeAlias = BaseOptimizer | Mapping[str, BaseOptimizer]  # several go by the path of the child they step
+Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
+
+_PRECISIONS = {"half": np.float16, "full": np.float32, "double": np.float64}
+_WEIGHTS_ONLY = {".safetensors": foreign.write_safetensors, ".npz": foreign.write_npz}
+_STREAM = {"kind": "splitmix64", "version": 1}
+
+
+def save(
+    path: PathLike,
+    model: Module,
+    optimizer: Optimizers | None = None,
+    precision: str | None = None,
+    *,
+    rename: Rename | None = None,
+) -> None:
+    """Write a model's parameters and buffers, and with an optimizer also its state and the random stream.
+
+    The file is HDF5, unless its name ends in .safetensors or .npz; those hold a model alone. A failure or a kill
+    leaves the previous file whole.
+
+    precision   None keeps each dtype. "full" is float32 and "double" float64. "half" is float16 for the
+                parameters only, since Adam's second moment or a small variance would round to 0.
+    rename      from the model's paths to the file's names, as for `load`
+    """
+    writer = _WEIGHTS_ONLY.get(as_path(path).suffix.lower())
+    if writer and optimizer is not None:
+        raise ConfigError(f"{path} can hold weights only. To save the optimizer too, name the file *.h5.")
+    sections = gather(model, optimizer, precision, rename)
+    if writer:
+        with atomic_file(path) as file:
+            writer(file, sections["model"])
+    else:
+        files.write(path, sections)
+
+
+def load(
+    path: PathLike,
+    model: Module,
+    optimizer: Optimizers | None = None,
+    strict: bool = True,
+    rename: Rename | None = None,
+) -> state.LoadReport:
+    """Load a file of `save`, or any safetensors or npz file. If anything is wrong, nothing changes.
+
+    The random stream returns only with an optimizer.
+
+    strict   False loads the paths that both sides have, and reports the `missing` and the `unused` ones
+    rename   from the file's names to the model's paths: a function, or a dict of names and leading parts such as
+             {"layer1": "body.0", "fc": None}. None leaves an array out.
+    """
+    as_path(path)
+    shapes = {name: member.shape for name, member in walk(_as_model(model)) if isinstance(member, Owned)}
+    contents = files.read(path, lambda name, shape: shapes.get(_new_name(name, rename) or "") == shape)
+    with files.loading(path):
+        return restore(contents, model, optimizer, strict, rename)
+
+
+def gather(
+    model: Module, optimizer: Optimizers | None = None, precision: str | None = None, rename: Rename | None = None
+) -> dict[str, Record]:
+    """The sections of a checkpoint. The Learner adds one of its own, and hands them to `files.write`."""
+    if precision is not None and (not isinstance(precision, str) or precision not in _PRECISIONS):
+        raise ConfigError(f"precision is None or one of {', '.join(map(repr, _PRECISIONS))}, not {precision!r}.")
+    others = None if precision == "half" else precision
+    weights = {path: _rounded(to_numpy(p.data), precision, path) for path, p in _as_model(model).parameters().items()}
+    weights |= {path: _rounded(to_numpy(buffer.data), others, path) for path, buffer in model.buffers().items()}
+    sections = {"model": _renamed(weights, rename)}
+    for name, (child, one) in _paired(model, optimizer).items():
+        one._look_at(child)
+        record = _with_paths(_rounded(one.to_record(), others, "optimizer"), name, rename)
+        if isinstance(optimizer, Mapping):
+            sections.setdefault("optimizers", {})[name] = record
+        else:
+            sections["optimizer"] = record
+    if optimizer is not None:
+        sections["random"] = _STREAM | random.get_state()._asdict()
+    return sections
+
+
+def restore(
+    contents: files.Contents,
+    model: Module,
+    optimizer: Optimizers | None = None,
+    strict: bool = True,
+    rename: Rename | None = None,
+) -> state.LoadReport:
+    """Check what `files.read` returned against the model and the optimizers, and only then change them."""
+    weights = files.section(contents, "model")
+    assignments, report = state.match(walk(model), _renamed(weights, rename), strict)
+    loads = []
+    for name, (child, one) in _paired(model, optimizer).items():
+        if isinstance(optimizer, Mapping):
+            record = field(files.section(contents, "optimizers"), name, Mapping, "the optimizers")
+        else:
+            record = files.section(contents, "optimizer")
+        known = None if strict else {path for path, _ in walk(child)}
+        loads.append(one._prepare_load(_with_paths(record, name, rename, known), child))
+    stream = random.get_state() if optimizer is None else _read_stream(files.section(contents, "random"))
+
+    state.assign(assignments)
+    for finish in loads:
+        finish()
+    if optimizer is not None:
+        random.set_state(stream)
+    left_out = [name for name in weights if _new_name(name, rename) is None]
+    return state.LoadReport(report.missing, report.unused + left_out)
+
+
+def _as_model(model: Any) -> Module:
+    if not isinstance(model, Module):
+        raise InputTypeError(f"Expected a module after the name of the file, but got a {type(model).__name__}.")
+    return model
+
+
+def _paired(model: Module, optimizer: Optimizers | None) -> dict[str, tuple[Module, BaseOptimizer]]:
+    """Each optimizer with the module that it steps, by that module's path."""
+    if optimizer is None:
+        return {}
+    # Reversed, so that a wrapper wins over its child, which has the same path.
+    modules = {path: member for path, member in reversed(list(walk(model))) if isinstance(member, Module)}
+    pairs = {}
+    for name, one in optimizer.items() if isinstance(optimizer, Mapping) else [("", optimizer)]:
+        if not isinstance(one, BaseOptimizer):
+            raise InputTypeError(f"Expected an optimizer, or a dict of them by child, but got a {type(one).__name__}.")
+        if name not in modules:
+            raise ConfigError(f"There is an optimizer for {name!r}, but the model has no such child.")
+        pairs[name] = modules[name], one
+    return pairs
+
+
+def _read_stream(record: Record) -> random.State:
+    check_tag(record, str(_STREAM["kind"]), 1, "the random stream")
+    return random.State(count(record, "seed", "the random stream"), count(record, "draws", "the random stream"))
+
+
+def _rounded(tree: Any, precision: str | None, path: str) -> Any:
+    """The tree with its floating-point arrays in a precision. Refuses a number that would overflow."""
+    if precision is not None and isinstance(tree, dict):
+        return {name: _rounded(item, precision, join(path, name)) for name, item in tree.items()}
+    if precision is None or not isinstance(tree, np.ndarray) or tree.dtype.kind != "f":
+        return tree
+    with np.errstate(over="ignore", under="ignore"):
+        rounded: Array = tree.astype(_PRECISIONS[precision], copy=False)
+    overflowed = tree[np.isinf(rounded) & np.isfinite(tree)]
+    if overflowed.size:
+        raise StateError(
+            f"{path} holds {overflowed[0]:g}, which would overflow in {precision} precision ({rounded.dtype}). "
+            "Nothing was written: choose a higher precision."
+        )
+    return rounded
+
+
+def _new_name(name: str, rename: Rename | None) -> str | None:
+    if rename is None or callable(rename):
+        return name if rename is None else rename(name)
+    if not isinstance(rename, Mapping):
+        raise InputTypeError(f"`rename` is a dict or a function, not a {type(rename).__name__}.")
+    starts = {old.rstrip("."): new for old, new in rename.items()}
+    fitting = [start for start in starts if not start or f"{name}.".startswith(f"{start}.")]
+    if not fitting:
+        return name
+    start = max(fitting, key=len)
+    new = starts[start]
+    return None if new is None else join(new.rstrip("."), name.removeprefix(start).lstrip("."))
+
+
+def _renamed(values: Mapping[str, Any], rename: Rename | None) -> dict[str, Any]:
+    sources: dict[str, str] = {}
+    for old in values:
+        new = _new_name(old, rename)
+        if new is not None and sources.setdefault(new, old) != old:
+            raise StateError(f"`rename` gives both {sources[new]!r} and {old!r} the name {new!r}.")
+    return {new: values[old] for new, old in sources.items()}
+
+
+def _with_paths(record: Record, child: str, rename: Rename | None, known: set[str] | None = None) -> Record:
+    """An optimizer's record with its parameters renamed as the weights are, and only the `known` ones kept."""
+    if not isinstance(record.get("parameters"), Mapping):
+        return record
+    renamed = _renamed({join(child, path): item for path, item in record["parameters"].items()}, rename)
+    parameters = {path.removeprefix(f"{child}.") if child else path: item for path, item in renamed.items()}
+    return record | {"parameters": {path: item for path, item in parameters.items() if known is None or path in known}}

@@ -1,0 +1,99 @@
+"""Flat maps of weights in other people's formats: safetensors and NumPy's npz."""
+
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from typing import IO, Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from minigrad.backend.arrays import Array
+from minigrad.errors import import_extra
+from minigrad.records.tags import Unreadable
+
+Wanted: TypeAlias = Callable[[str, tuple[int, ...]], bool]  # given an array's name and shape
+
+_CHECKSUM = "minigrad.crc32"  # the format has none of its own, so minigrad's files carry one in their metadata
+_DTYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
+    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
+}
+
+
+def write_safetensors(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    library = import_extra("safetensors.numpy", "safetensors", "Writing a .safetensors file")
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    file.write(library.save(packed, metadata={_CHECKSUM: _checksum(packed)}))
+
+
+def read_safetensors(file: BinaryIO) -> dict[str, Array]:
+    """The library checks each declared size against the bytes that it is given."""
+    library = import_extra("safetensors", "safetensors", "Reading a .safetensors file")
+    data = file.read()
+    tensors = dict(library.deserialize(data))
+    arrays = {name: _as_array(name, tensors[name]) for name in sorted(tensors)}
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
+    if _CHECKSUM in metadata and metadata[_CHECKSUM] != _checksum(arrays):
+        raise Unreadable("it is damaged: it fails its checksum")
+    return arrays
+
+
+def _as_array(name: str, tensor: dict[str, Any]) -> Array:
+    if tensor["dtype"] == "BF16":  # NumPy lacks bfloat16, which is the upper half of a float32
+        flat = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+    elif tensor["dtype"] in _DTYPES:
+        flat = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]])
+    else:
+        raise Unreadable(f"{name!r} holds {tensor['dtype']}, and minigrad reads only BF16, {', '.join(_DTYPES)}")
+    return flat.reshape(tensor["shape"])
+
+
+def _checksum(arrays: Mapping[str, Array]) -> str:
+    crc = 0
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].reshape(-1).data, zlib.crc32(name.encode(), crc))
+    return f"{crc:08x}"
+
+
+def write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    """As `numpy.savez`, which cannot take an array named `file`."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_npz(file: BinaryIO, wanted: Wanted) -> dict[str, Array]:
+    """A small archive can unpack to any size, so an array that is not `wanted` is left unread.
+
+    In its place stands one of the same shape and dtype that takes no memory.
+    """
+    arrays = {}
+    with zipfile.ZipFile(file) as archive:
+        if any(name.endswith(".pkl") for name in archive.namelist()):
+            raise Unreadable("it is a pickle, as `torch.save` writes, and could run code. Convert it to safetensors")
+        for entry in archive.infolist():
+            if not entry.filename.endswith(".npy"):
+                raise Unreadable(f"it is a zip archive but no .npz file, since it holds {entry.filename!r}")
+            name = entry.filename.removesuffix(".npy")
+            with archive.open(entry) as member:
+                shape, dtype = _npy_header(member, name, entry.file_size)
+                if dtype.kind in "biuf" and wanted(name, shape):
+                    member.seek(0)
+                    arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
+                else:
+                    arrays[name] = np.broadcast_to(np.zeros((), dtype if dtype.kind in "biufc" else "S1"), shape)
+    return arrays
+
+
+def _npy_header(member: IO[bytes], name: str, size: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(member)
+    if dtype.hasobject:
+        raise Unreadable(f"{name!r} holds pickled objects, which could run code")
+    declared, held = math.prod(shape) * dtype.itemsize, size - member.tell()
+    if declared != held:
+        raise Unreadable(f"it is damaged: {name!r} declares a size of {declared:,} bytes, but has {held:,}")
+    return shape, dtype

@@ -1,0 +1,202 @@
+"""Records in HDF5, as docs/file-format.md lays down: dicts are groups, arrays datasets, and scalars attributes.
+
+Every byte that matters is under a checksum. The pinned version of HDF5 checks its own structures and the attributes in
+them, as long as no string has a variable length; each dataset has two checksums of its own.
+"""
+
+import io
+import math
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+import h5py
+import numpy as np
+
+from minigrad.backend.arrays import Array, on_gpu, to_numpy
+from minigrad.errors import InputTypeError
+from minigrad.records.tags import Record, Unreadable
+
+FORMAT = "minigrad"
+VERSION = 1
+
+_LIBVER = ("v110", "v110")
+_LIST = "%list"  # marks a group as a list. No escaped name looks like this.
+_CHUNK_BYTES = 2**24
+_SHORT_BYTES = 1024  # HDF5 keeps much longer names and attributes outside its checksums
+_MOST_LEVELS = 32
+
+
+def encode(sections: Mapping[str, Record]) -> memoryview:
+    """The bytes of a file. Made in memory, because HDF5 does not recover from a write that fails."""
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w", libver=_LIBVER, track_order=True) as root:
+        _write_branch(root, {"format": FORMAT, "version": VERSION, **sections}, 0)
+    return buffer.getbuffer()
+
+
+def _write_branch(group: h5py.Group, branch: Any, level: int) -> None:
+    if level > _MOST_LEVELS:
+        raise InputTypeError(f"A record has at most {_MOST_LEVELS} levels, but this one goes on below {group.name}.")
+    if not isinstance(branch, Mapping):
+        group.attrs[_LIST] = len(branch)
+        branch = {str(i): item for i, item in enumerate(branch)}
+    for key, item in branch.items():
+        name = _escaped(key)
+        if isinstance(item, Mapping | list | tuple):
+            _write_branch(group.create_group(name, track_order=True), item, level + 1)
+        elif isinstance(item, np.ndarray) or on_gpu(item):
+            _write_array(group, name, to_numpy(item))
+        elif isinstance(item, str):
+            _write_text(group, name, item.encode(errors="surrogatepass"))
+        else:
+            group.attrs[name] = _scalar(item, f"{group.name}/{name}")
+
+
+def _escaped(key: object) -> str:
+    if not isinstance(key, str) or len(key.encode(errors="replace")) > _SHORT_BYTES:
+        raise InputTypeError(f"The keys of a record are strings of at most {_SHORT_BYTES} bytes, not {key!r:.60}.")
+    unsafe = {c: c.encode(errors="surrogatepass") for c in key if c in "%/\0" or "\ud800" <= c <= "\udfff"}
+    name = "".join("%" + unsafe[c].hex("%").upper() if c in unsafe else c for c in key)
+    return {"": "%", ".": "%2E"}.get(name, name)
+
+
+def _unescaped(name: str) -> str:
+    return "" if name == "%" else unquote(name, errors="surrogatepass")
+
+
+def _scalar(item: Any, where: str) -> Any:
+    item = item.item() if isinstance(item, np.generic) else item
+    if item is None:
+        return h5py.Empty("u1")
+    if isinstance(item, bool | float):
+        return item
+    if isinstance(item, int) and -(2**63) <= item < 2**64:
+        return np.int64(item) if item < 2**63 else np.uint64(item)
+    raise InputTypeError(
+        f"A record holds dicts, lists, arrays, 64-bit numbers, strings and None, but {where} is {item!r:.60}."
+    )
+
+
+def _write_text(group: h5py.Group, name: str, text: bytes) -> None:
+    if len(text) <= _SHORT_BYTES and b"\0" not in text:
+        group.attrs[name] = np.array(text, h5py.string_dtype("utf-8", max(len(text), 1)))
+    else:
+        _write_array(group, name, np.frombuffer(text, np.uint8)).attrs["text"] = True
+
+
+def _write_array(group: h5py.Group, name: str, array: Array) -> h5py.Dataset:
+    if not _is_number(array.dtype):
+        raise InputTypeError(f"A record's arrays hold real numbers, but {group.name}/{name} holds {array.dtype}.")
+    array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+    chunks = list(array.shape)
+    while math.prod(chunks) * array.itemsize > _CHUNK_BYTES:
+        chunks[chunks.index(max(chunks))] = (max(chunks) + 1) // 2
+    checked = {"chunks": tuple(chunks), "fletcher32": True} if array.ndim and array.size else {}
+    dataset = group.create_dataset(name, data=array, track_times=False, **checked)
+    # HDF5 has no checksum for an array without axes, and Fletcher's passes a chunk that was wiped to zeros.
+    dataset.attrs["crc32"] = np.uint32(zlib.crc32(array.reshape(-1).data))
+    return dataset
+
+
+def _is_number(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def decode(file: BinaryIO, size: int) -> tuple[int, dict[str, Record]]:
+    """The version and the sections of a file of `size` bytes."""
+    with h5py.File(file, "r") as root:
+        if "format" not in root.attrs or _read_attribute(root, "format") != FORMAT:
+            raise Unreadable("it is an HDF5 file, but not one of minigrad's")
+        version = _read_attribute(root, "version") if "version" in root.attrs else None
+        if type(version) is int and version > max(READERS):
+            raise Unreadable(
+                f"it has format version {version}, newer than the {max(READERS)} that this minigrad knows. Upgrade minigrad"
+            )
+        if version not in READERS:
+            raise Unreadable(f"it is damaged: its format version is {version!r}")
+        return version, READERS[version](root, size)
+
+
+def _read_version_1(root: h5py.Group, size: int) -> dict[str, Record]:
+    datasets: list[tuple[Any, Any, h5py.Dataset]] = []
+    tree = _read_branch(root, datasets, {root.id}, 0)
+    declared = sum(_checked_size(dataset, size) for _, _, dataset in datasets)
+    if declared > size:
+        raise Unreadable(f"it declares {declared:,} bytes of arrays, but has only {size:,} bytes")
+    for branch, key, dataset in datasets:
+        branch[key] = _read_dataset(dataset)
+    return {name: section for name, section in tree.items() if isinstance(section, dict)}
+
+
+# A new version of the format adds a reader here, and none is ever removed.
+READERS: dict[int, Callable[[h5py.Group, int], dict[str, Record]]] = {1: _read_version_1}
+
+
+def _read_branch(group: h5py.Group, datasets: list[Any], seen: set[Any], level: int) -> Any:
+    """A group's tree. Its arrays are left unread, and listed in `datasets` with the places that wait for them."""
+    if level > _MOST_LEVELS:
+        raise Unreadable(f"its groups are nested more than {_MOST_LEVELS} deep")
+    tree = {_unescaped(name): _read_attribute(group, name) for name in group.attrs if name != _LIST}
+    for name in group:
+        if group.id.links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
+            raise Unreadable(
+                f"{name!r} in {group.name} is a link to another place or file, which a record may not have"
+            )
+        child = group[name]
+        if child.id in seen:
+            raise Unreadable(f"{name!r} in {group.name} is a second link to one object, which a record may not have")
+        seen.add(child.id)
+        is_group = isinstance(child, h5py.Group)
+        tree[_unescaped(name)] = _read_branch(child, datasets, seen, level + 1) if is_group else child
+    branch: Any = tree
+    if _LIST in group.attrs:
+        if _read_attribute(group, _LIST) != len(tree):
+            raise Unreadable(f"it is damaged: the list {group.name} has not the length that it declares")
+        branch = [tree[str(i)] for i in range(len(tree))]
+    places = branch.items() if branch is tree else enumerate(branch)
+    datasets += [(branch, key, item) for key, item in places if isinstance(item, h5py.HLObject)]
+    return branch
+
+
+def _read_attribute(owner: h5py.HLObject, name: str) -> Any:
+    declared = owner.attrs.get_id(name)
+    if declared.shape is None:
+        return None
+    if declared.shape != () or not (_is_number(declared.dtype) or declared.dtype.kind == "S"):
+        raise Unreadable(
+            f"it is not one of minigrad's files: {name!r} in {owner.name} is no number or fixed-length string"
+        )
+    value = owner.attrs[name].item()
+    return value.decode(errors="surrogatepass") if isinstance(value, bytes) else value
+
+
+def _checked_size(dataset: h5py.Dataset, file_size: int) -> int:
+    """How many bytes reading a dataset will allocate. Refuses one whose numbers are not plainly in this file."""
+    if not isinstance(dataset, h5py.Dataset) or dataset.shape is None or not _is_number(dataset.dtype):
+        raise Unreadable(f"{dataset.name} is no array of real numbers")
+    storage = dataset.id.get_create_plist()
+    if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL:
+        raise Unreadable(f"{dataset.name} is a link to data in another file, which a record may not have")
+    declared = math.prod(dataset.shape) * dataset.dtype.itemsize
+    filters = {storage.get_filter(i)[0] for i in range(storage.get_nfilters())}
+    if filters - {h5py.h5z.FILTER_FLETCHER32}:
+        raise Unreadable(
+            f"{dataset.name} is compressed, so the size that it declares, {declared:,} bytes, cannot be checked"
+        )
+    stored = min(dataset.id.get_storage_size(), file_size)
+    needed = max(declared, math.prod(dataset.chunks or [0]) * dataset.dtype.itemsize)
+    if needed > stored:
+        raise Unreadable(f"{dataset.name} declares a size of {needed:,} bytes, but the file holds {stored:,} for it")
+    return declared
+
+
+def _read_dataset(dataset: h5py.Dataset) -> Array | str:
+    try:
+        array = dataset[...]
+    except OSError as error:
+        raise Unreadable(f"it is damaged: {dataset.name} fails its checksum") from error
+    if "crc32" in dataset.attrs and _read_attribute(dataset, "crc32") != zlib.crc32(array.reshape(-1).data):
+        raise Unreadable(f"it is damaged: {dataset.name} fails its checksum")
+    return array.tobytes().decode(errors="surrogatepass") if "text" in dataset.attrs else array
