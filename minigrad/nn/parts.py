@@ -1,11 +1,11 @@
 """What the feed-forward layers share: the commonest traces, and checks of their settings and inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import check_dy, shape_error, whole_number
+from minigrad.checks import check_dy, child_module, shape_error, whole_number
 from minigrad.errors import ConfigError
 from minigrad.module import Module
 from minigrad.ops.windows import Padding, Sizes, output_size, spans
@@ -65,6 +65,17 @@ def affine_grads(module: Any, dweight: Array, dbias: Array) -> Grads:
     if module.bias is not None:
         return {"weight": dweight, "bias": dbias}
     return {} if module.weight is None else {"weight": dweight}
+
+
+def adopt(container: Module, children: Sequence[Any], named: Mapping[str, Module]) -> None:
+    """Make children the attributes of a container: numbered, or named by keywords or by one dict."""
+    given = children[0] if len(children) == 1 and isinstance(children[0], Mapping) else dict(enumerate(children))
+    for key, child in [*given.items(), *named.items()]:
+        name = str(key)
+        if not name or "." in name or hasattr(container, name):
+            owner = type(container).__name__
+            raise ConfigError(f"{owner} cannot name a layer {name!r}: it is empty, has a dot, or is taken.")
+        setattr(container, name, child_module(container, child))
 
 
 def one_of(owner: object, name: str, value: T, choices: Sequence[T]) -> T:

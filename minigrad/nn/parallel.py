@@ -1,0 +1,105 @@
+"""Branches side by side: where a value is used several times, its gradients add."""
+
+from collections.abc import Mapping
+from functools import reduce
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from minigrad.backend.arrays import Array, as_features, xp
+from minigrad.checks import locate
+from minigrad.errors import ConfigError, ShapeError
+from minigrad.module import Module
+from minigrad.nn.parts import adopt, as_gradient, axis_number, find_axis, one_of
+from minigrad.ops.linear import add
+from minigrad.ops.windows import Sizes
+from minigrad.trees import Grads
+
+__all__ = ["Parallel"]
+
+
+class ParallelTrace(NamedTuple):
+    branches: dict[str, Any]  # each branch's own trace, by its name
+    shapes: list[Sizes]  # of the branches' outputs
+    y_shape: Sizes
+    like: Array  # empty: it only remembers the dtype and the device
+
+
+class Parallel(Module):
+    """Give x to every branch, and join their outputs by "sum" or by "concat" along `dim`.
+
+    Each branch gets all of dy, or its own slice of it, and dx is the sum of the branches' dx. Branches are
+    numbered or named, as in `Sequential`. `dim` defaults to the last axis, but images must say: 1 for channels.
+    """
+
+    def __init__(
+        self, *branches: Module | Mapping[str, Module], join: str = "sum", dim: int | None = None, **named: Module
+    ) -> None:
+        self.join = one_of(self, "join", join, ("sum", "concat"))
+        self.dim = None if dim is None else axis_number(self, "dim", dim)
+        if join == "sum" and dim is not None:
+            raise ConfigError('Parallel has no use for `dim` in a sum. To concatenate, pass join="concat" too.')
+        adopt(self, branches, named)
+        if not self._branches():
+            raise ConfigError("Parallel needs at least one branch.")
+
+    def forward(self, x: Any) -> Array:
+        return self._joined([as_features(branch.forward(x)) for branch in self._branches().values()])
+
+    def traced_forward(self, x: Any) -> tuple[Array, ParallelTrace]:
+        outputs, traces = [], {}
+        for name, branch in self._branches().items():
+            output, traces[name] = branch.traced_forward(x)
+            outputs.append(as_features(output))
+        y = self._joined(outputs)
+        return y, ParallelTrace(traces, [output.shape for output in outputs], y.shape, xp(y).empty(0, y.dtype))
+
+    def backprop(self, trace: ParallelTrace, dy: Array) -> tuple[Any, Grads]:
+        dx, grads = None, {}
+        for (name, branch), share in self._shares(trace, dy):
+            through_branch, grads[name] = branch.backprop(trace.branches[name], share)
+            dx = _sum_of_gradients(dx, through_branch)
+        return dx, {name: found for name, found in grads.items() if found}
+
+    def backprop_params(self, trace: ParallelTrace, dy: Array) -> Grads:
+        shares = self._shares(trace, dy)
+        grads = {name: branch.backprop_params(trace.branches[name], share) for (name, branch), share in shares}
+        return {name: found for name, found in grads.items() if found}
+
+    def _branches(self) -> dict[str, Module]:
+        return {name: branch for name, branch in vars(self).items() if isinstance(branch, Module)}
+
+    def _axis(self, y: Array) -> int:
+        if self.dim is None and y.ndim > 3:
+            raise ShapeError(f"{locate(self)} needs `dim` to concatenate shape {y.shape}. For channels, pass dim=1.")
+        return find_axis(self, -1 if self.dim is None else self.dim, y)
+
+    def _joined(self, outputs: list[Array]) -> Array:
+        # A branch without parameters returns the dtype and the device of x, which may not be the model's.
+        like = outputs[0]
+        if len({(type(y), y.dtype) for y in outputs}) > 1:
+            like = next((parameter.data for parameter in self.parameters().values()), like)
+        outputs = [as_features(y, like) for y in outputs]
+        free = None if self.join == "sum" else self._axis(outputs[0])
+        if len({tuple(None if axis == free else size for axis, size in enumerate(y.shape)) for y in outputs}) > 1:
+            shapes = ", ".join(f"{y.shape} from {name!r}" for name, y in zip(self._branches(), outputs, strict=True))
+            apart = "" if free is None else f" apart from axis {free}"
+            raise ShapeError(f"{locate(self)} needs its branches to return one shape{apart}, but got {shapes}.")
+        return reduce(add, outputs) if free is None else xp(outputs[0]).concatenate(outputs, free)
+
+    def _shares(self, trace: ParallelTrace, dy: Array) -> list[tuple[tuple[str, Module], Array]]:
+        """Each branch, with the gradient of its output."""
+        dy = as_gradient(self, dy, trace.like, trace.y_shape)
+        shares = [dy] * len(trace.shapes)
+        if self.join == "concat":
+            axis = self._axis(dy)
+            shares = xp(dy).split(dy, list(accumulate(shape[axis] for shape in trace.shapes[:-1])), axis)
+        return list(zip(self._branches().items(), shares, strict=True))
+
+
+def _sum_of_gradients(a: Any, b: Any) -> Any:
+    """a + b, where each is an array, None for no gradient, or a tuple of those."""
+    if a is None or b is None:
+        return b if a is None else a
+    if isinstance(a, tuple):
+        return tuple(map(_sum_of_gradients, a, b))
+    return add(a, as_features(b, a))
