@@ -6,7 +6,8 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, as_features, asarray, on_gpu, to_numpy, xp
 from minigrad.describe import heading
-from minigrad.errors import ConfigError, ShapeError, UnsupportedError
+from minigrad.errors import ConfigError, InputTypeError, ShapeError, UnsupportedError
+from minigrad.operands import Operand
 
 
 class Loss:
@@ -30,9 +31,11 @@ class Loss:
 
     def denominator(self, y: Any, target: Any) -> Any:
         """What the mean divides by. Means of several batches, weighted by it, equal the mean of one large batch."""
-        return as_features(y[0] if _is_several(y) else y).size
+        return as_features(_parts(y)[0]).size
 
     def __call__(self, y: Any, target: Any = None) -> tuple[Any, Any]:
+        if _on_tape(y, target):
+            raise InputTypeError(f"{type(self).__name__} got a Tensor. On the tape, call `loss.forward(y, target)`.")
         y = tuple(map(as_features, y)) if _is_several(y) else as_features(y)
         losses, dy = self.unreduced(y, target)
         if self.reduction == "none":
@@ -44,7 +47,25 @@ class Loss:
 
     def forward(self, y: Any, target: Any = None) -> Any:
         """The value alone. Where `y` is on the tape, so is the value."""
-        return self(y, target)[0]
+        if not _on_tape(y, target):
+            return self(y, target)[0]
+        from minigrad.autodiff.pairs import pair  # only those who use the tape pay for its import
+
+        def evaluate(*arrays: Any) -> tuple[Any, Any]:
+            return self(arrays[:-1] if _is_several(y) else arrays[0], arrays[-1])
+
+        def backward(dvalue: Array, result: tuple[Any, Any], *arrays: Any) -> list[Array]:
+            return [self._spread(dvalue, part) * part for part in self._gradients(result[1])]
+
+        return pair(evaluate, backward, name=type(self).__name__, outputs=1)(*_parts(y), target)
+
+    def _gradients(self, dy: Any) -> tuple[Array, ...]:
+        """For the tape: the gradient of each part of y, and then the target's if it is known."""
+        return _parts(dy)
+
+    def _spread(self, dvalue: Array, dy: Array) -> Array:
+        """The gradient of the losses, with an axis of size 1 for each of y's that a loss sums over."""
+        return dvalue.reshape(dvalue.shape + (1,) * (dy.ndim - dvalue.ndim))
 
     def __repr__(self) -> str:
         return heading(self)
@@ -52,6 +73,14 @@ class Loss:
 
 def _is_several(y: Any) -> bool:
     return isinstance(y, tuple) and all(hasattr(part, "shape") for part in y)
+
+
+def _parts(y: Any) -> tuple[Any, ...]:
+    return y if _is_several(y) else (y,)
+
+
+def _on_tape(y: Any, target: Any) -> bool:
+    return any(isinstance(part, Operand) for part in (*_parts(y), target))
 
 
 def reciprocal(denominator: Any, like: Array) -> Any:
@@ -63,7 +92,6 @@ def reciprocal(denominator: Any, like: Array) -> Any:
 
 def paired(loss: Loss, y: Array, target: Any) -> Array:
     """A target with one number for each of y. NumPy would broadcast (N, 1) against (N,) to (N, N) in silence."""
-    y = as_features(y)
     target = as_features(target, y)
     if target.shape != y.shape:
         fix = f" Reshape the target: target.reshape{y.shape}." if target.size == y.size and y.ndim else ""

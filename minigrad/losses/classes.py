@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, as_features, beside, xp
+from minigrad.backend.arrays import Array, as_features, beside, on_gpu, xp
 from minigrad.checks import real_number, whole_number
 from minigrad.errors import ConfigError, InputTypeError, ShapeError
 from minigrad.losses.base import Loss, fixed_weights, reciprocal
@@ -51,6 +51,9 @@ class _ClassLoss(Loss):
 
     def _of_rows(self, scores: Array, target: Array) -> tuple[Array, Array]:
         raise NotImplementedError
+
+    def _spread(self, dvalue: Array, dy: Array) -> Array:
+        return xp(dy).expand_dims(dvalue, self._class_axis(dy)) if dvalue.ndim else dvalue
 
     def _class_axis(self, y: Array) -> int:
         name, dim = type(self).__name__, -1 if self.dim is None else self.dim
@@ -128,6 +131,11 @@ class CrossEntropy(_ClassLoss):
         losses, dy = softmax_cross_entropy(y, target, self.ignore_index, scale)
         return losses.sum() * scale, dy
 
+    def denominator(self, y: Array, target: Any) -> Any:
+        if self._is_plain(y, target):
+            return check_indices(target, y.shape[-1], self.ignore_index)
+        return super().denominator(y, target)
+
     def _is_plain(self, y: Any, target: Any) -> bool:
         """Whether this is the bare mean over int64 labels, with nothing to convert or move."""
         return (
@@ -136,7 +144,8 @@ class CrossEntropy(_ClassLoss):
             and self.weight is None
             and not self.label_smoothing
             and type(y) is type(target)
-            and getattr(target, "dtype", None) is _INT64
+            and (type(y) is np.ndarray or on_gpu(y))
+            and target.dtype == _INT64
             and y.dtype.kind == "f"
             and 2 <= y.ndim <= 3
             and self.dim in (None, -1)

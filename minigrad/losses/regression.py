@@ -9,32 +9,34 @@ from minigrad.losses.base import Loss, paired
 from minigrad.ops.losses import huber
 
 
-class ErrorLoss(Loss):
+class _ErrorLoss(Loss):
     """A loss that depends on y − target alone."""
 
     def unreduced(self, y: Array, target: Any) -> tuple[Array, Array]:
-        target = paired(self, y, target)
-        return self._of_error(y - target)
+        return self._of_error(y - paired(self, y, target))
 
     def _of_error(self, error: Array) -> tuple[Array, Array]:
         raise NotImplementedError
 
+    def _gradients(self, dy: Array) -> tuple[Array, Array]:
+        return dy, -dy
 
-class MSE(ErrorLoss):
+
+class MSE(_ErrorLoss):
     """Mean squared error:  loss = e²,  dy = 2e."""
 
     def _of_error(self, error: Array) -> tuple[Array, Array]:
         return error * error, 2 * error
 
 
-class L1(ErrorLoss):
+class L1(_ErrorLoss):
     """Mean absolute error:  loss = |e|,  dy = sign(e)."""
 
     def _of_error(self, error: Array) -> tuple[Array, Array]:
         return abs(error), xp(error).sign(error)
 
 
-class Huber(ErrorLoss):
+class Huber(_ErrorLoss):
     """Squared near the target and linear far from it, so that an outlier pulls no harder than δ.
 
     loss = e² / 2 where |e| ≤ δ, else δ · (|e| − δ / 2)         dy = clip(e, −δ, δ)

@@ -10,6 +10,7 @@ from minigrad.module import Module
 from minigrad.nn import cache
 from minigrad.nn.linear import Linear
 from minigrad.nn.masks import additive_mask
+from minigrad.nn.parts import zeros
 from minigrad.nn.positions import RotaryPositions
 from minigrad.nn.sequence_checks import as_sequence, repack, tuple_size, unpack
 from minigrad.ops.attention import attention, attention_backward, merge_heads, merge_qkv, split_heads
@@ -86,9 +87,9 @@ class MultiheadAttention(Module):
         else:
             for name, size in zip(_SEPARATE, self._input_sizes(), strict=True):
                 setattr(self, name, Parameter(init=init.xavier_uniform(), shape=(embed_dim, size)))
-        self.in_proj_bias = Parameter(init=init.constant(0), shape=3 * embed_dim) if bias else None
+        self.in_proj_bias = zeros(3 * embed_dim) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias=False)
-        self.out_proj.bias = Parameter(init=init.constant(0), shape=embed_dim) if bias else None
+        self.out_proj.bias = zeros(embed_dim) if bias else None
 
     def forward(self, x: Any) -> Array:
         return self.out_proj.forward(merge_heads(self._attend(*self._inputs(x), 0.0).y))
@@ -142,8 +143,8 @@ class MultiheadAttention(Module):
             each = (linear_backward(merge_heads(dqkv[i]), inputs[i], self._projection(i)[0], True) for i in range(3))
             dinputs, dweights, dbiases = zip(*each, strict=True)
             join = xp(inputs[0]).concatenate
-            grads = {"in_proj_weight": join(dweights)} if self.in_proj_weight is not None else {}
-            grads, dbias = grads or dict(zip(_SEPARATE, dweights, strict=True)), join(dbiases)
+            packed, dbias = self.in_proj_weight is not None, join(dbiases)
+            grads = {"in_proj_weight": join(dweights)} if packed else dict(zip(_SEPARATE, dweights, strict=True))
         return dinputs, grads if self.in_proj_bias is None else {**grads, "in_proj_bias": dbias}
 
     def _project_cached(self, inputs: tuple[Array, ...], mask: Any) -> tuple[Array, Array, Array]:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad import init
-from minigrad.backend.arrays import Array, as_features, beside
-from minigrad.checks import check_dy, locate, whole_number
+from minigrad.backend.arrays import Array, beside
+from minigrad.checks import locate, whole_number
 from minigrad.errors import ConfigError, LabelError
 from minigrad.module import Module
+from minigrad.nn.parts import as_gradient
 from minigrad.nn.sequence_checks import as_integers
 from minigrad.ops.embedding import embedding, embedding_backward
 from minigrad.ops.indices import check_indices
@@ -51,8 +52,7 @@ class Embedding(Module):
         return embedding(self.weight.data, ids), EmbeddingTrace(ids)
 
     def backprop(self, trace: EmbeddingTrace, dy: Array) -> tuple[None, Grads]:
-        dy = as_features(dy, self.weight.data)
-        check_dy(self, dy, (*trace.ids.shape, self.embedding_dim))
+        dy = as_gradient(self, dy, self.weight.data, (*trace.ids.shape, self.embedding_dim))
         dweight = embedding_backward(dy, trace.ids, self.num_embeddings)
         if self.padding_idx is not None:
             dweight[self.padding_idx] = 0

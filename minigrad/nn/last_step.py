@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import check_dy, locate, shape_error
+from minigrad.backend.arrays import Array, xp
+from minigrad.checks import locate, shape_error
 from minigrad.errors import InputTypeError
-from minigrad.module import Module
+from minigrad.nn.parts import Deterministic, as_gradient
 from minigrad.nn.sequence_checks import as_lengths, as_sequence, repack, tuple_size, unpack
 from minigrad.trees import Grads
 
@@ -16,9 +16,10 @@ class LastStepTrace(NamedTuple):
     shape: tuple[int, ...]  # (B, T, C)
     lengths: Array | None
     tuple_size: int
+    like: Array  # empty: it only remembers the dtype and the device
 
 
-class LastStep(Module):
+class LastStep(Deterministic):
     """Keep the step that has seen the whole sequence: x or (x, lengths), with x (B, T, C), gives (B, C).
 
         y[b] = x[b, length − 1]             dx = dy at that step, and 0 elsewhere
@@ -29,9 +30,6 @@ class LastStep(Module):
     def __init__(self, bidirectional: bool = False) -> None:
         self.bidirectional = bidirectional
 
-    def forward(self, x: Any) -> Array:
-        return self.traced_forward(x)[0]
-
     def traced_forward(self, x: Any) -> tuple[Array, LastStepTrace]:
         steps, lengths = unpack(self, x, (1, 2), "x or (x, lengths)")
         if isinstance(lengths, tuple) or getattr(lengths, "ndim", 1) == 3:
@@ -41,13 +39,13 @@ class LastStep(Module):
             raise shape_error(self, "at least one step", steps.shape)
         if self.bidirectional and steps.shape[2] % 2:
             raise shape_error(self, "an even number of features, half for each direction", steps.shape)
-        trace = LastStepTrace(steps.shape, as_lengths(self, lengths, steps, least=1), tuple_size(x))
+        lengths = as_lengths(self, lengths, steps, least=1)
+        trace = LastStepTrace(steps.shape, lengths, tuple_size(x), xp(steps).empty(0, steps.dtype))
         last, half = self._ends(trace)
         return xp(steps).concatenate([steps[last], steps[:, 0, half:]], 1), trace
 
     def backprop(self, trace: LastStepTrace, dy: Array) -> tuple[Any, Grads]:
-        dy = as_features(dy)
-        check_dy(self, dy, trace.shape[::2])
+        dy = as_gradient(self, dy, trace.like, trace.shape[::2])
         last, half = self._ends(trace)
         dx = xp(dy).zeros(trace.shape, dy.dtype)
         dx[last], dx[:, 0, half:] = dy[:, :half], dy[:, half:]

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import check_dy, check_last_axis, real_number, shape_error, whole_number
+from minigrad.checks import check_last_axis, real_number, shape_error, whole_number
 from minigrad.errors import ConfigError
-from minigrad.module import Module
 from minigrad.nn.cache import first_position
+from minigrad.nn.parts import Deterministic, as_gradient
 from minigrad.nn.sequence_checks import as_sequence
 from minigrad.ops.positions import rotate, waves
 from minigrad.parameter import Parameter
@@ -19,14 +19,14 @@ __all__ = ["LearnedPositions", "RotaryPositions", "SinusoidalPositions"]
 class PositionsTrace(NamedTuple):
     shape: tuple[int, ...]  # of x and of y
     start: int  # the first position: 0, except behind a key-value cache
+    like: Array  # empty: it only remembers the dtype and the device
 
 
-class _Positions(Module):
-    def forward(self, x: Array) -> Array:
-        return self.traced_forward(x)[0]
+def _trace(x: Array, start: int) -> PositionsTrace:
+    return PositionsTrace(x.shape, start, xp(x).empty(0, x.dtype))
 
 
-class LearnedPositions(_Positions):
+class LearnedPositions(Deterministic):
     """Add a learned vector for each position.
 
     With x of shape (B, T, embedding_dim), and T at most `max_length`:
@@ -46,17 +46,16 @@ class LearnedPositions(_Positions):
         if start + x.shape[1] > self.max_length:
             fix = f"The cache holds {start} already: start a new one from the latest tokens." if start else ""
             raise shape_error(self, f"at most {self.max_length} positions", x.shape, fix)
-        return x + self.weight.data[start : start + x.shape[1]], PositionsTrace(x.shape, start)
+        return x + self.weight.data[start : start + x.shape[1]], _trace(x, start)
 
     def backprop(self, trace: PositionsTrace, dy: Array) -> tuple[Array, Grads]:
-        dy = as_features(dy, self.weight.data)
-        check_dy(self, dy, trace.shape)
+        dy = as_gradient(self, dy, trace.like, trace.shape)
         dweight = xp(dy).zeros_like(self.weight.data)
         dweight[trace.start : trace.start + dy.shape[1]] = dy.sum(0)
         return dy, {"weight": dweight}
 
 
-class SinusoidalPositions(_Positions):
+class SinusoidalPositions(Deterministic):
     """Add the fixed waves of "Attention Is All You Need". They suit any length.
 
     With x of shape (B, T, C), and θ = t / base^(2i / C):
@@ -73,15 +72,13 @@ class SinusoidalPositions(_Positions):
         x, start = as_sequence(self, x, self.embedding_dim), first_position()
         sin, cos = waves(x, start, self.base)
         table = xp(x).stack([sin, cos], -1).reshape(len(sin), 2 * sin.shape[1])
-        return x + table[:, : self.embedding_dim], PositionsTrace(x.shape, start)
+        return x + table[:, : self.embedding_dim], _trace(x, start)
 
     def backprop(self, trace: PositionsTrace, dy: Array) -> tuple[Array, Grads]:
-        dy = as_features(dy)
-        check_dy(self, dy, trace.shape)
-        return dy, {}
+        return as_gradient(self, dy, trace.like, trace.shape), {}
 
 
-class RotaryPositions(_Positions):
+class RotaryPositions(Deterministic):
     """Turn pairs of features by an angle that grows with the position, so that q · k depends on distance alone.
 
     It belongs on the queries and keys of each head: pass it, or True, as an attention layer's `rotary`.
@@ -104,11 +101,10 @@ class RotaryPositions(_Positions):
         if x.ndim < 2:
             raise shape_error(self, f"an input of shape (..., time, {self.head_dim})", x.shape)
         check_last_axis(self, x, self.head_dim)
-        return self._rotate(x, start), PositionsTrace(x.shape, start)
+        return self._rotate(x, start), _trace(x, start)
 
     def backprop(self, trace: PositionsTrace, dy: Array) -> tuple[Array, Grads]:
-        dy = as_features(dy)
-        check_dy(self, dy, trace.shape)
+        dy = as_gradient(self, dy, trace.like, trace.shape)
         return self._rotate(dy, trace.start, backward=True), {}
 
     def _rotate(self, x: Array, start: int, backward: bool = False) -> Array:

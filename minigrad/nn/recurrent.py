@@ -4,9 +4,10 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from minigrad import init, random
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import check_dy, locate, real_number, shape_error, whole_number
-from minigrad.errors import ConfigError, InputTypeError
+from minigrad.checks import locate, real_number, shape_error, whole_number
+from minigrad.errors import InputTypeError
 from minigrad.module import Module
+from minigrad.nn.parts import as_gradient, one_of
 from minigrad.nn.sequence_checks import as_lengths, as_sequence, repack, tuple_size, unpack
 from minigrad.ops import recurrent as ops
 from minigrad.ops.random import dropout
@@ -115,8 +116,7 @@ class Recurrent(Module):
         dy, dstate = unpack(self, dy, (1, 2), "the gradient of its outputs, or of (outputs, state)")
         x, lengths, size = trace.sweeps[0].x, trace.lengths, self.hidden_size
         shape = (*x.shape[:2], self._directions * size)
-        dy = xp(x).zeros(shape, x.dtype) if dy is None else as_features(dy, x)
-        check_dy(self, dy, shape)
+        dy = xp(x).zeros(shape, x.dtype) if dy is None else as_gradient(self, dy, x, shape)
         dstates, grads = self._split_state(dstate, x), {}
         for layer in reversed(range(self.num_layers)):
             dx: Any = None
@@ -178,9 +178,7 @@ class RNN(Recurrent):
         dropout: float = 0.0,
         bidirectional: bool = False,
     ) -> None:
-        if nonlinearity not in ops.NONLINEARITIES:
-            raise ConfigError(f"RNN needs nonlinearity to be 'tanh' or 'relu', not {nonlinearity!r}.")
-        self.nonlinearity = nonlinearity
+        self.nonlinearity = one_of(self, "nonlinearity", nonlinearity, list(ops.NONLINEARITIES))
         super().__init__(input_size, hidden_size, num_layers, bias, dropout=dropout, bidirectional=bidirectional)
 
     def _sweep(self, x: Array, start: State, weights: Weights, lengths: Array | None) -> tuple[Array, State, State]:
