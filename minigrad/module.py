@@ -15,6 +15,7 @@ from minigrad.backend.arrays import Array, asarray, to_numpy
 from minigrad.backend.choice import resolve
 from minigrad.describe import describe
 from minigrad.errors import ConfigError, StateError, UnsupportedError
+from minigrad.operands import Operand, leaves, recorder
 from minigrad.parameter import Buffer, Owned, Parameter
 from minigrad.trees import BRANCHES, Grads, entries, join
 
@@ -76,6 +77,12 @@ class Module:
         hand_over(vars(self), applyer, grads)
 
     def __call__(self, x: Any) -> Any:
+        """`forward`, unless a tape is recording or `x` holds a Tensor: then the call goes on the tape."""
+        if (tape := recorder.get()) is not None:
+            return tape.call(self, x)
+        for item in leaves(x) if isinstance(x, tuple) else (x,):
+            if isinstance(item, Operand):
+                return item._enter(self, x)
         return self.forward(x)
 
     @property

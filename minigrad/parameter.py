@@ -1,6 +1,6 @@
 """The arrays that a module owns: parameters, which are learned, and buffers, which are only kept."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,23 +9,73 @@ from minigrad import random
 from minigrad.backend.arrays import Array, asarray, beside, to_numpy
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.init import Constant, Initializer
+from minigrad.operands import CREATORS, Operand, map_leaves, recorder
 
 
-class Owned:
-    """An array in `data` that is saved and moved with its module."""
+class Owned(Operand):
+    """An array in `data` that is saved and moved with its module.
+
+    It can stand in any NumPy expression: for a Tensor while a tape is recording, and for its array otherwise.
+    """
 
     data: Array
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.data.shape
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return getattr(ufunc, method)(*map(operand, inputs), **map_leaves(operand, kwargs))
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.data.dtype
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in CREATORS:
+            kwargs = {**kwargs, "like": self.data}
+        return function(*map_leaves(operand, args), **map_leaves(operand, kwargs))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(operand(self), dtype, copy=copy)
+
+    def __getitem__(self, index: Any) -> Any:
+        return operand(self)[map_leaves(operand, index)]
+
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Any:
+        return operand(self).astype(dtype, copy=copy)
+
+    def item(self) -> Any:
+        return operand(self).item()
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def __float__(self) -> float:
+        return float(operand(self))
+
+    def __int__(self) -> int:
+        return int(operand(self))
+
+    def __eq__(self, other: Any) -> Any:
+        """Entry by entry against numbers. Against its own kind by identity, so that `parameter in parameters` works."""
+        return self is other if isinstance(other, Owned) else super().__eq__(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self is not other if isinstance(other, Owned) else super().__ne__(other)
+
+    __hash__ = object.__hash__
+
+    def _refuse_writing(self, *_: Any) -> NoReturn:
+        raise InputTypeError(f"A {type(self).__name__} cannot be changed in place. Change its `.data`.")
+
+    __setitem__ = __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_writing
+
+    def _enter(self, module: Any, x: Any) -> Any:
+        return module(map_leaves(operand, x))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+
+
+def operand(x: Any) -> Any:
+    """What `x` stands for in an expression. Anything but a Parameter or a Buffer stands for itself."""
+    if not isinstance(x, Owned):
+        return x
+    tape = recorder.get()
+    return x.data if tape is None else tape.operand(x)
 
 
 class Buffer(Owned):

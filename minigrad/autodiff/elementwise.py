@@ -1,0 +1,171 @@
+"""NumPy's ufuncs and other element-by-element functions on Tensors."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from minigrad.autodiff.pairs import Pair, is_float, override, pair
+from minigrad.autodiff.tensor import FOLLOWED, OVERRIDES, Tensor, made, value
+from minigrad.backend.arrays import Array, as_features, beside, xp
+from minigrad.errors import UnsupportedError
+from minigrad.operands import Operand, leaves
+from minigrad.ops import activations, arithmetic, linear
+from minigrad.parameter import operand
+
+# Their results are truths or whole numbers, which have no gradient.
+EXACT = (
+    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.isnan, np.isinf, np.isfinite, np.signbit),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
+)
+
+
+def array_like(x: Any, *others: Any) -> Any:
+    """An operand as a Tensor or an array. A list or a number goes to the device of the others."""
+    x = operand(x)
+    if isinstance(x, Tensor) or (hasattr(x, "ndim") and not isinstance(x, np.generic)):
+        return x
+    if any(isinstance(leaf, Operand) for leaf in leaves(x)):
+        return OVERRIDES[np.stack](x)
+    like = next((value(other) for other in others if hasattr(other, "ndim")), None)
+    return np.asarray(x) if like is None else beside(x, like)
+
+
+def _add(a: Any, b: Any) -> Array:
+    alike = type(a) is type(b) and getattr(a, "ndim", 0) and a.shape == b.shape and a.dtype == b.dtype
+    return linear.add(a, b) if alike and is_float(a) else np.add(a, b)
+
+
+def _on_operands(joined: Any) -> Any:
+    # Python's numbers stay as they are, so that they do not turn float32 into float64.
+    return lambda a, b: joined(
+        array_like(a, b) if type(a) in _LISTS else a, array_like(b, a) if type(b) in _LISTS else b
+    )
+
+
+_LISTS = (list, tuple)
+
+for _ufunc, _backward in arithmetic.UNARY.items():
+    pair(_ufunc, _backward, overrides=_ufunc)
+for _ufunc, _backwards in arithmetic.BINARY.items():
+    OVERRIDES[_ufunc] = _on_operands(pair(_add if _ufunc is np.add else _ufunc, *_backwards, name=_ufunc.__name__))
+for _ufunc in EXACT:
+    OVERRIDES[_ufunc] = Pair(_ufunc.__name__, _ufunc, None)
+OVERRIDES.update(
+    {new: OVERRIDES[old] for new, old in [(np.fabs, np.abs), (np.radians, np.deg2rad), (np.degrees, np.rad2deg)]}
+)
+OVERRIDES.update(dict.fromkeys((np.conjugate, np.real), OVERRIDES[np.positive]))
+OVERRIDES[np.fix] = OVERRIDES[np.trunc]
+
+tanh = pair(
+    lambda x: activations.tanh(as_features(x)),
+    lambda dy, y, x: activations.tanh_backward(dy, y),
+    name="tanh",
+    overrides=np.tanh,
+)
+_where = pair(
+    arithmetic.where,
+    lambda dy, y, condition, a, b: None,
+    lambda dy, y, condition, a, b: arithmetic.where_backward(dy, condition, True),
+    lambda dy, y, condition, a, b: arithmetic.where_backward(dy, condition, False),
+)
+_clip = Pair(
+    "clip", arithmetic.clip, lambda needs, dy, y, x, low, high: arithmetic.clip_backward(dy, y, x, high, needs)
+)
+_astype = pair(lambda x, dtype: x.astype(dtype, copy=False), lambda dy, y, x, dtype: dy, name="astype")
+_unchanged = Pair("stop_gradient", lambda x: x, None)
+
+
+@override("stop_gradient")
+def stop_gradient(x: Any) -> Any:
+    """The same numbers, through which no gradient flows."""
+    y = _unchanged(x)
+    return made(y, 0) if isinstance(x, Tensor) and not x.sources & FOLLOWED else y
+
+
+@override(np.astype)
+def astype(x: Any, dtype: DTypeLike, copy: bool = True) -> Any:
+    if np.dtype(dtype).kind == "c":
+        raise UnsupportedError("The tape has no complex numbers.")
+    return _astype(x, np.dtype(dtype))
+
+
+def floats(x: Any, like: Any = None) -> Any:
+    """`as_features` on the tape: `x` as floats, with the dtype of `like` if that is given."""
+    x = operand(x)
+    if not isinstance(x, Tensor):
+        return as_features(x, value(like))
+    dtype = like.dtype if like is not None else x.dtype if is_float(x) else np.float32
+    return x if x.dtype == dtype else astype(x, dtype)
+
+
+@override(np.where)
+def where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(condition)
+    condition = array_like(condition, *choices)
+    a, b = (array_like(choice, condition) if type(choice) in _LISTS else choice for choice in choices)
+    return _where(condition if condition.dtype == bool else condition != 0, a, b)
+
+
+@override(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    return _clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+@override(np.copy)
+def _copy(a: Any) -> Any:
+    return a  # nothing can change a Tensor
+
+
+@override(np.round, np.around)
+def _round(a: Any, decimals: int = 0) -> Any:
+    if not is_float(a) and decimals >= 0:
+        return a
+    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
+
+
+@override(np.float_power)
+def _float_power(a: Any, b: Any) -> Any:
+    return astype(array_like(a, b), np.float64) ** b
+
+
+@override(np.divmod)
+def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
+    return np.floor_divide(a, b), np.remainder(a, b)
+
+
+@override(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = np.pi * where(x == 0, 1, x)
+    return where(x == 0, 1, np.sin(angle) / angle)
+
+
+@override(np.nan_to_num)
+def _nan_to_num(x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    largest = float(np.finfo(x.dtype).max)
+    x = where(x == np.inf, largest if posinf is None else posinf, where(np.isnan(x), nan, x))
+    return where(x == -np.inf, -largest if neginf is None else neginf, x)
+
+
+@override(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = where(condition, choice, default)
+    return default
+
+
+def _filler(fill: float) -> Any:
+    return lambda a, dtype=None, shape=None: _full_like(a, fill, dtype, shape)
+
+
+@override(np.full_like)
+def _full_like(a: Any, fill_value: Any, dtype: DTypeLike | None = None, shape: Any = None) -> Any:
+    dtype, shape = a.dtype if dtype is None else dtype, a.shape if shape is None else shape
+    if isinstance(fill_value, Operand):
+        return np.broadcast_to(astype(fill_value, dtype), shape)
+    return xp(value(a)).full(shape, fill_value, dtype)
+
+
+OVERRIDES.update({np.zeros_like: _filler(0), np.empty_like: _filler(0), np.ones_like: _filler(1)})

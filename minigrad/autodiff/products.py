@@ -1,0 +1,194 @@
+"""Matrix products, `einsum` and `numpy.linalg` on Tensors. Every product comes down to the one pair `matmul`."""
+
+from collections import Counter
+from itertools import combinations
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from minigrad.autodiff.elementwise import array_like, astype
+from minigrad.autodiff.indexing import diagonal
+from minigrad.autodiff.pairs import override, pair
+from minigrad.autodiff.reductions import total
+from minigrad.autodiff.shapes import broadcast_to, expand_dims, reshape, stack, transpose
+from minigrad.autodiff.tensor import OVERRIDES
+from minigrad.errors import ConfigError, ShapeError, UnsupportedError
+from minigrad.ops import matrices as ops
+
+_matmul = pair(
+    ops.matmul,
+    lambda dy, y, a, b: ops.matmul_backward_left(dy, b),
+    lambda dy, y, a, b: ops.matmul_backward_right(dy, a, b),
+)
+_solve = pair(ops.solve, lambda dy, y, a, b: ops.solve_backward(dy, y, a))
+_log_determinant = pair(ops.log_determinant, lambda dys, y, a: ops.log_determinant_backward(dys[1], a))
+pair(ops.inverse, lambda dy, y, a: ops.inverse_backward(dy, y), overrides=np.linalg.inv)
+pair(ops.determinant, lambda dy, y, a: ops.determinant_backward(dy, a), overrides=np.linalg.det)
+pair(ops.cholesky, lambda dy, y, a: ops.cholesky_backward(dy, y), overrides=np.linalg.cholesky)
+
+
+def _alike(a: Any, b: Any) -> tuple[Any, Any]:
+    """Two operands with one dtype."""
+    a, b = array_like(a, b), array_like(b, a)
+    if a.dtype == b.dtype:
+        return a, b
+    dtype = np.result_type(a.dtype, b.dtype)
+    return astype(a, dtype), astype(b, dtype)
+
+
+@override(np.matmul, np.linalg.matmul)
+def matmul(a: Any, b: Any) -> Any:
+    """`a @ b`, by the backend's own kernel even where both are plain arrays."""
+    a, b = _alike(a, b)
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2:][0]:
+        raise ShapeError(f"matmul cannot multiply shape {a.shape} by shape {b.shape}: the inner sizes must be equal.")
+    if b.ndim == 1:
+        return matmul(a, expand_dims(b, 1))[..., 0]
+    return _matmul(expand_dims(a, 0), b)[..., 0, :] if a.ndim == 1 else _matmul(a, b)
+
+
+@override(np.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = _alike(a, b)
+    of_a, of_b = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
+    of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
+    if [a.shape[i] for i in of_a] != [b.shape[i] for i in of_b]:
+        raise ShapeError(f"Cannot sum axes {of_a} of shape {a.shape} against axes {of_b} of shape {b.shape}.")
+    shared = dict(zip(of_b, of_a, strict=True))
+    left, right = _Term(a, list(range(a.ndim))), _Term(b, [shared.get(i, a.ndim + i) for i in range(b.ndim)])
+    return _contract(left, right, {*left.labels, *right.labels} - set(of_a)).array
+
+
+@override(np.dot)
+def _dot(a: Any, b: Any) -> Any:
+    if not np.ndim(a) or not np.ndim(b):
+        return a * b
+    return matmul(a, b) if np.ndim(b) <= 2 else _tensordot(a, b, (-1, -2))
+
+
+@override(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    a, b = _alike(a, b)
+    rank = max(a.ndim, b.ndim)
+    left, right = (1,) * (rank - a.ndim) + a.shape, (1,) * (rank - b.ndim) + b.shape
+    blocks = reshape(a, [n for size in left for n in (size, 1)]) * reshape(b, [n for size in right for n in (1, size)])
+    return reshape(blocks, np.multiply(left, right))
+
+
+@override(np.cross)
+def _cross(a: Any, b: Any) -> Any:
+    a, b = _alike(a, b)
+    if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
+        raise ShapeError(f"np.cross needs 3 numbers on the last axis, but got shapes {a.shape} and {b.shape}.")
+    return stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in [(1, 2), (2, 0), (0, 1)]], -1)
+
+
+OVERRIDES[np.inner] = lambda a, b: _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b
+OVERRIDES[np.outer] = lambda a, b: np.multiply(np.reshape(a, (-1, 1)), np.ravel(b))
+OVERRIDES[np.vdot] = lambda a, b: matmul(np.ravel(a), np.ravel(b))
+OVERRIDES[np.vecdot] = lambda a, b, axis=-1: total(np.moveaxis(a, axis, -1) * np.moveaxis(b, axis, -1), -1)
+
+
+class SignAndLog(NamedTuple):
+    sign: Any
+    logabsdet: Any
+
+
+OVERRIDES[np.linalg.slogdet] = lambda a: SignAndLog(*_log_determinant(a))
+
+
+@override(np.linalg.solve)
+def _solve_for(a: Any, b: Any) -> Any:
+    a, b = _alike(a, b)
+    return _solve(a, expand_dims(b, 1))[..., 0] if b.ndim == 1 else _solve(a, b)
+
+
+class _Term(NamedTuple):
+    array: Any
+    labels: list[Any]  # one for each axis
+
+
+@override(np.einsum)
+def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
+    """`np.einsum` as matrix products: two operands at a time, those with the smallest result first."""
+    if not isinstance(subscripts, str):
+        raise UnsupportedError('On the tape, numpy.einsum takes its subscripts as a string, such as "ij,jk->ik".')
+    terms, output = _parse(subscripts, [array_like(a, *operands) for a in operands])
+    sizes: dict[Any, int] = {}
+    for array, labels in terms:
+        for label, size in zip(labels, array.shape, strict=True):
+            if size != 1 and sizes.get(label, 1) not in (1, size):
+                raise ShapeError(
+                    f"In einsum({subscripts!r}), axis {label!r} has both {sizes[label]} and {size} entries."
+                )
+            sizes[label] = sizes.get(label, 1) if size == 1 else size
+    terms = [_without_repeats(term, sizes) for term in terms]
+
+    def kept(chosen: tuple[int, ...]) -> set[Any]:
+        """The labels of the chosen terms that are still needed afterwards."""
+        later = {*output, *(label for i, term in enumerate(terms) if i not in chosen for label in term.labels)}
+        return later & {label for i in chosen for label in terms[i].labels}
+
+    terms = [_summed(term, kept((i,))) for i, term in enumerate(terms)]
+    while len(terms) > 1:
+        i, j = min(combinations(range(len(terms)), 2), key=lambda two: prod(sizes[label] for label in kept(two)))
+        terms[i] = _contract(terms[i], terms[j], kept((i, j)))
+        del terms[j]
+    return transpose(terms[0].array, [terms[0].labels.index(label) for label in output])
+
+
+def _parse(subscripts: str, arrays: list[Any]) -> tuple[list[_Term], list[Any]]:
+    """The labels of each operand and of the output. The axes under `...` are numbered from the right: −2, −1."""
+
+    def labels(text: str, hidden: int) -> list[Any]:
+        before, dots, after = text.partition("...")
+        return [*before, *(range(-hidden, 0) if dots else ()), *after]
+
+    inputs, arrow, result = subscripts.replace(" ", "").partition("->")
+    texts = inputs.split(",")
+    terms = [_Term(a, labels(text, a.ndim - len(text) + 3)) for a, text in zip(arrays, texts, strict=False)]
+    counts = Counter(label for term in terms for label in term.labels)
+    if not arrow:
+        result = "..." + "".join(sorted(label for label, n in counts.items() if n == 1 and isinstance(label, str)))
+    output = labels(result, sum(isinstance(label, int) for label in counts))
+    fits = len(texts) == len(arrays) and all(len(term.labels) == term.array.ndim for term in terms)
+    letters = all(isinstance(label, int) or label.isalpha() for label in counts)
+    if not (fits and letters and len(set(output) & set(counts)) == len(output)):
+        raise ConfigError(f"The einsum subscripts {subscripts!r} do not fit shapes {[a.shape for a in arrays]}.")
+    return terms, output
+
+
+def _without_repeats(term: _Term, sizes: dict[Any, int]) -> _Term:
+    """The term at its full size, with the diagonal wherever a label comes twice."""
+    array, labels = term
+    shape = tuple(sizes[label] for label in labels)
+    array = array if array.shape == shape else broadcast_to(array, shape)
+    while twice := next(((i, j) for i, j in combinations(range(len(labels)), 2) if labels[i] == labels[j]), None):
+        array = diagonal(array, 0, *twice)
+        labels = [*(label for i, label in enumerate(labels) if i not in twice), labels[twice[0]]]
+    return _Term(array, labels)
+
+
+def _summed(term: _Term, kept: set[Any]) -> _Term:
+    axes = tuple(axis for axis, label in enumerate(term.labels) if label not in kept)
+    array = total(term.array, axes, term.array.dtype) if axes else term.array
+    return _Term(array, [label for label in term.labels if label in kept])
+
+
+def _contract(a: _Term, b: _Term, kept: set[Any]) -> _Term:
+    """Two terms as stacks of matrices, multiplied. Labels that both have are stacked if kept, and summed if not."""
+    sizes = dict(zip(a.labels + b.labels, a.array.shape + b.array.shape, strict=True))
+    stacked = [label for label in a.labels if label in b.labels and label in kept]
+    summed = [label for label in a.labels if label in b.labels and label not in kept]
+    rows = [label for label in a.labels if label not in b.labels]
+    columns = [label for label in b.labels if label not in a.labels]
+
+    def matrices(term: _Term, first: list[Any], second: list[Any]) -> Any:
+        ordered = transpose(term.array, [term.labels.index(label) for label in stacked + first + second])
+        return reshape(ordered, [prod(map(sizes.__getitem__, group)) for group in [*zip(stacked), first, second]])
+
+    product = matmul(matrices(a, rows, summed), matrices(b, summed, columns))
+    labels = stacked + rows + columns
+    return _Term(reshape(product, [sizes[label] for label in labels]), labels)

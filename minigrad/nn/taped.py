@@ -1,0 +1,78 @@
+"""A module whose `backprop` is worked out by the tape."""
+
+from typing import Any, NamedTuple
+
+from minigrad.autodiff.pairs import is_float
+from minigrad.autodiff.tape import Tape, run_on, seeds
+from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate, made
+from minigrad.autodiff.tensor import value as array_of
+from minigrad.backend.arrays import as_features, beside
+from minigrad.errors import UnsupportedError
+from minigrad.module import Module, walk
+from minigrad.operands import Operand, map_leaves, recorder
+from minigrad.parameter import Parameter, operand
+from minigrad.trees import Grads
+
+__all__ = ["Taped"]
+
+
+class TapedTrace(NamedTuple):
+    x: Any  # the input, with a Tensor for each float array
+    y: Any  # the output as Tensors, from which the whole graph hangs
+    tape: Tape
+
+
+class Taped(Module):
+    """Write `call` with NumPy functions, parameters and other modules; the tape supplies the rest of the contract.
+
+        class Net(nn.Taped):
+            def __init__(self):
+                self.a, self.scale = nn.Linear(4, 4), mg.Parameter(np.ones(4, np.float32))
+
+            def call(self, x):
+                return np.tanh(self.a(x)) * self.scale + x
+
+    `forward` runs `call` on plain arrays and records nothing. `traced_forward` runs it on Tensors.
+    Call children as `self.a(x)` and use parameters as they are: `self.a.forward` and `.data` go round the tape.
+
+    Inputs move to the parameters' device. Floats take their dtype too, unless a subclass sets `convert_inputs = False`.
+    """
+
+    convert_inputs = True
+
+    def call(self, x: Any) -> Any:
+        """The computation. `x` and the result are arrays, or tuples of them."""
+        raise UnsupportedError(f"{type(self).__name__} is an nn.Taped, so it needs a method `call(self, x)`.")
+
+    @property
+    def training(self) -> bool:
+        """Whether `call` should train: False in `forward`, and under `nn.Frozen` and `mg.inference`."""
+        tape = recorder.get()
+        return tape is not None and tape.training and super().training
+
+    def forward(self, x: Any) -> Any:
+        return map_leaves(operand, self.call(self._input(x)))
+
+    def traced_forward(self, x: Any) -> tuple[Any, TapedTrace]:
+        tape = Tape(training=super().training)
+        x = map_leaves(lambda leaf: made(leaf, INPUT) if is_float(leaf) else leaf, self._input(x))
+        y = run_on(tape, self.call, x)
+        return map_leaves(array_of, y), TapedTrace(x, y, tape)
+
+    def backprop(self, trace: TapedTrace, dy: Any) -> tuple[Any, Grads]:
+        found = backpropagate(seeds(trace.y, dy), INPUT | PARAMETER)
+        dx = map_leaves(lambda leaf: found.get(leaf) if isinstance(leaf, Tensor) else None, trace.x)
+        return dx, trace.tape.grads(self, found)
+
+    def backprop_params(self, trace: TapedTrace, dy: Any) -> Grads:
+        return trace.tape.grads(self, backpropagate(seeds(trace.y, dy), PARAMETER))
+
+    def _input(self, x: Any) -> Any:
+        like = next((member.data for _, member in walk(self) if isinstance(member, Parameter)), None)
+
+        def convert(leaf: Any) -> Any:
+            if like is None or isinstance(leaf, Operand) or not hasattr(leaf, "dtype"):
+                return leaf
+            return as_features(leaf, like) if self.convert_inputs and is_float(leaf) else beside(leaf, like)
+
+        return map_leaves(convert, x)

@@ -1,0 +1,151 @@
+"""What lets a Parameter, a Buffer and a Tensor stand in a NumPy expression, and how they find the tape."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import numpy as np
+
+
+class Recorder(Protocol):
+    """The tape, as parameters and modules see it."""
+
+    training: bool
+
+    def operand(self, owned: Any) -> Any:
+        """What stands for a Parameter or a Buffer in an expression."""
+
+    def call(self, module: Any, x: Any) -> Any:
+        """Run a module, and record it."""
+
+
+recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+
+# These come to an operand only as their `like=`, which says on which device to make the array.
+CREATORS = {np.arange, np.array, np.asarray, np.empty, np.eye, np.full, np.identity, np.ones, np.tri, np.zeros}
+
+
+def leaves(tree: Any) -> list[Any]:
+    """Everything inside nested tuples, lists and dicts, in order."""
+    if isinstance(tree, (tuple, list, dict)):
+        return [leaf for item in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(item)]
+    return [tree]
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same nesting, with `function` applied to each leaf. A NamedTuple keeps its class."""
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, item) for key, item in tree.items()}
+    if isinstance(tree, (tuple, list)):
+        return getattr(tree, "_make", type(tree))([map_leaves(function, item) for item in tree])
+    return function(tree)
+
+
+def with_leaves(tree: Any, new: Any) -> Any:
+    """The nesting of `tree` around other leaves: the inverse of `leaves`."""
+    remaining = iter(new)
+    return map_leaves(lambda _: next(remaining), tree)
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """An operator and its reflection."""
+    return (lambda self, other: ufunc(self, other)), (lambda self, other: ufunc(other, self))
+
+
+class Operand:
+    """The operators and methods of an array, each spelled as the NumPy function that does the same.
+
+    A subclass keeps its array in `data`, and decides what those functions do through NumPy's two protocols,
+    `__array_ufunc__` and `__array_function__`.
+    """
+
+    __slots__ = ()
+    data: Any
+
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__ = _operators(np.remainder)
+    __pow__, __rpow__ = _operators(np.power)
+    __matmul__, __rmatmul__ = _operators(np.matmul)
+    __and__, __rand__ = _operators(np.bitwise_and)
+    __or__, __ror__ = _operators(np.bitwise_or)
+    __xor__, __rxor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__ = _operators(np.right_shift)
+    __lt__, __gt__ = _operators(np.less)
+    __le__, __ge__ = _operators(np.less_equal)
+    __neg__, __pos__, __abs__, __invert__ = map(_method, (np.negative, np.positive, np.absolute, np.invert))
+
+    sum, mean, prod, var, std = map(_method, (np.sum, np.mean, np.prod, np.var, np.std))
+    max, min, argmax, argmin, argsort = map(_method, (np.max, np.min, np.argmax, np.argmin, np.argsort))
+    all, any, nonzero, cumsum, cumprod = map(_method, (np.all, np.any, np.nonzero, np.cumsum, np.cumprod))
+    ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
+    take, repeat, diagonal, trace = map(_method, (np.take, np.repeat, np.diagonal, np.trace))
+    dot, round, copy = map(_method, (np.dot, np.round, np.copy))
+
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else np.equal(self._array, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else np.not_equal(self._array, other)
+
+    __hash__ = object.__hash__
+
+    @property
+    def _array(self) -> Any:
+        """Itself, where a type checker expects an array."""
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.data.ndim
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Any:
+        return np.transpose(self._array)
+
+    @property
+    def mT(self) -> Any:
+        return np.swapaxes(self._array, -1, -2)
+
+    def reshape(self, *shape: Any) -> Any:
+        return np.reshape(self._array, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        return np.transpose(self._array, axes[0] if len(axes) == 1 else axes or None)
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return np.clip(self._array, min, max)
+
+    def __getitem__(self, index: Any) -> Any:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def _enter(self, module: Any, x: Any) -> Any:
+        """Call a module on `x`, which holds this operand, while no tape is recording."""
+        raise NotImplementedError

@@ -1,0 +1,46 @@
+"""Ops that only move numbers about. Each backward moves the gradient back the same way."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from minigrad.backend.arrays import Array, xp
+
+Shape = tuple[int, ...]
+
+
+def reshape(x: Array, shape: Shape) -> Array:
+    """The same numbers in another shape. It is its own backward: dx = reshape(dy, x.shape)."""
+    return x.reshape(shape)
+
+
+def transpose(x: Array, axes: Shape) -> Array:
+    """Axis i of y is axis axes[i] of x."""
+    return x.transpose(axes)
+
+
+def transpose_backward(dy: Array, axes: Shape) -> Array:
+    """The inverse permutation."""
+    return dy.transpose([axes.index(axis) for axis in range(len(axes))])
+
+
+def broadcast(x: Array, shape: Shape) -> Array:
+    """Copies of x along new leading axes, and along its axes of length 1."""
+    return xp(x).broadcast_to(x, shape)
+
+
+def broadcast_backward(dy: Array, x_shape: Shape) -> Array:
+    """An entry that was used many times gets the sum of their gradients."""
+    new = dy.ndim - len(x_shape)
+    copied = tuple(axis for axis in range(dy.ndim) if axis < new or x_shape[axis - new] != dy.shape[axis])
+    return dy.sum(copied).reshape(x_shape)
+
+
+def concatenate(axis: int, *arrays: Array) -> Array:
+    """The arrays end to end. Its backward is `split`."""
+    return xp(arrays[0]).concatenate(arrays, axis)
+
+
+def split(x: Array, sizes: Sequence[int], axis: int) -> tuple[Array, ...]:
+    """Pieces of the given lengths. Its backward is `concatenate`."""
+    before = (slice(None),) * axis
+    return tuple(x[(*before, slice(start, stop))] for start, stop in pairwise(accumulate(sizes, initial=0)))
