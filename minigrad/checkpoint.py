@@ -196,6 +196,8 @@ def _with_paths(record: Record, child: str, rename: Rename | None, known: set[st
     """An optimizer's record with its parameters renamed as the weights are, and only the `known` ones kept."""
     if not isinstance(record.get("parameters"), Mapping):
         return record
+    if isinstance(record.get("average"), dict):
+        record = record | {"average": _with_paths(record["average"], child, rename, known)}
     renamed = _renamed({join(child, path): item for path, item in record["parameters"].items()}, rename)
     parameters = {path.removeprefix(f"{child}.") if child else path: item for path, item in renamed.items()}
     return record | {"parameters": {path: item for path, item in parameters.items() if known is None or path in known}}

@@ -4,13 +4,14 @@ A `*_step` op is the same update for a whole list of parameters, so that a kerne
 """
 
 import math
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
 from minigrad.backend.arrays import Array, xp
 from minigrad.backend.dispatch import op
+from minigrad.backend.faults import undone_after_fault
 
 
 def blend_into(average: Array, value: Array, beta: float) -> None:
@@ -128,8 +129,9 @@ def sgd_step(
     nesterov: bool,
 ) -> None:
     """`sgd` for each parameter. `steps` counts this step too."""
-    for own in zip(weights, grads, velocities or repeat(None), lrs, steps, strict=False):
-        sgd(*own, momentum, dampening, weight_decay, nesterov)
+    with undone_after_fault(chain(weights, velocities or ())):
+        for own in zip(weights, grads, velocities or repeat(None), lrs, steps, strict=False):
+            sgd(*own, momentum, dampening, weight_decay, nesterov)
 
 
 @op
@@ -147,8 +149,9 @@ def adam_step(
     decoupled: bool,
 ) -> None:
     """`adam` for each parameter. `steps` counts this step too."""
-    for own in zip(weights, grads, means, squares, lrs, steps, strict=True):
-        adam(*own, beta1, beta2, eps, weight_decay, decoupled)
+    with undone_after_fault(chain(weights, means, squares)):
+        for own in zip(weights, grads, means, squares, lrs, steps, strict=True):
+            adam(*own, beta1, beta2, eps, weight_decay, decoupled)
 
 
 @op
@@ -165,8 +168,9 @@ def rmsprop_step(
     momentum: float,
 ) -> None:
     """`rmsprop` for each parameter."""
-    for own in zip(weights, grads, squares, means or repeat(None), velocities or repeat(None), lrs, strict=False):
-        rmsprop(*own, alpha, eps, weight_decay, momentum)
+    with undone_after_fault(chain(weights, squares, means or (), velocities or ())):
+        for own in zip(weights, grads, squares, means or repeat(None), velocities or repeat(None), lrs, strict=False):
+            rmsprop(*own, alpha, eps, weight_decay, momentum)
 
 
 @op

@@ -7,7 +7,7 @@ from minigrad.backend.arrays import Array, xp
 from minigrad.errors import ConfigError
 from minigrad.ops.optimizers import adam, adam_step
 from minigrad.optim.optimizer import Optimizer, Options
-from minigrad.optim.rule import LibraryRule, State, count_step
+from minigrad.optim.rule import LibraryRule, State
 from minigrad.schedule import Schedule
 
 
@@ -35,19 +35,22 @@ class AdamRule(LibraryRule):
         return {"step": 0} | {name: xp(weight).zeros_like(weight) for name in names}
 
     def step(self, weight: Array, grad: Array, state: State, lr: float) -> None:
-        AdamRule.step_all(self, [weight], [grad], [state], [lr])
+        state["step"] += 1
+        peak = state["peak"] if self.amsgrad else None
+        settings = (*self.betas, self.eps, self.weight_decay, self.decoupled_weight_decay, peak, self.cautious)
+        adam(weight, grad, state["mean"], state["square"], lr, state["step"], *settings)
 
     def step_all(self, weights: list[Array], grads: list[Array], states: list[State], lrs: list[float]) -> None:
-        means = [state["mean"] for state in states]
-        squares = [state["square"] for state in states]
-        steps = count_step(states)
-        settings = (*self.betas, self.eps, self.weight_decay, self.decoupled_weight_decay)
-        if not (self.amsgrad or self.cautious):
-            adam_step(weights, grads, means, squares, lrs, steps, *settings)
-            return
-        for i, state in enumerate(states):
-            peak = state["peak"] if self.amsgrad else None
-            adam(weights[i], grads[i], means[i], squares[i], lrs[i], steps[i], *settings, peak, self.cautious)
+        if self.amsgrad or self.cautious:
+            return super().step_all(weights, grads, states, lrs)
+        means, squares, steps = [], [], []
+        for state in states:
+            state["step"] += 1
+            means.append(state["mean"])
+            squares.append(state["square"])
+            steps.append(state["step"])
+        (beta1, beta2), decoupled = self.betas, self.decoupled_weight_decay
+        adam_step(weights, grads, means, squares, lrs, steps, beta1, beta2, self.eps, self.weight_decay, decoupled)
 
 
 @dataclass

@@ -66,6 +66,10 @@ class Layout:
             raise StateError(f"An `update` handed over a {parameter!r} that is no attribute of the model.")
         return self.paths[id(parameter)][0]
 
+    def learning(self) -> dict[str, Parameter]:
+        """The parameters that are not frozen, each under its first path."""
+        return {paths[0]: self.by_path[paths[0]] for paths in self.paths.values() if paths[0] not in self.frozen}
+
     def check_frozen(self) -> None:
         """Refuse a tied parameter that is frozen on one path and learns on another."""
         for paths in self.paths.values():

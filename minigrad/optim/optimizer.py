@@ -12,6 +12,7 @@ from minigrad.checks import real_number
 from minigrad.errors import InputTypeError, StateError
 from minigrad.module import Module
 from minigrad.optim.applyers import Handed, Receiver, check_multipliers, collect
+from minigrad.optim.average import MovingAverage
 from minigrad.optim.base import BaseOptimizer
 from minigrad.optim.clipping import Clipping
 from minigrad.optim.groups import Group, Recipe, as_rule, choose_recipes
@@ -36,6 +37,7 @@ class Options(TypedDict, total=False):
     l2: float
     decay_bias_and_norm: bool
     maximize: bool
+    average: MovingAverage | None
 
 
 @dataclass(slots=True)
@@ -68,6 +70,7 @@ class Optimizer(BaseOptimizer):
     l1, l2                add l1 · sign(w) + l2 · w to the clipped gradient
     decay_bias_and_norm   False spares biases and norm layers the weight decay, l1 and l2
     maximize              climb instead
+    average               a `MovingAverage` to update after each step, and to keep in the record
     """
 
     def __init__(
@@ -83,6 +86,7 @@ class Optimizer(BaseOptimizer):
         l2: float = 0.0,
         decay_bias_and_norm: bool = True,
         maximize: bool = False,
+        average: MovingAverage | None = None,
     ) -> None:
         super().__init__(lr)
         if not isinstance(groups, list | tuple) or not all(isinstance(group, Group) for group in groups):
@@ -90,7 +94,10 @@ class Optimizer(BaseOptimizer):
         own = Recipe(as_rule(rule), None, real_number(self, "l1", l1, least=0), real_number(self, "l2", l2, least=0))
         given = {"clip_value": clip_value, "clip_norm": clip_norm, "clip_global_norm": clip_global_norm}
         limits = [None if limit is None else real_number(self, name, limit, least=0) for name, limit in given.items()]
+        if not isinstance(average, MovingAverage | None):
+            raise InputTypeError(f"`average` is an optim.MovingAverage(model, decay), not {average!r}.")
         self.rule = rule
+        self.average = average
         self._groups = list(groups)
         self._recipes = [own, *map(own.changed_by, groups)]
         self._group_schedules = list({id(g.schedule): g.schedule for g in groups if g.schedule is not None}.values())
@@ -125,6 +132,8 @@ class Optimizer(BaseOptimizer):
         self.schedule.steps += 1
         for schedule in self._group_schedules:
             schedule.steps += schedule is not self.schedule
+        if self.average is not None:
+            self.average.update()
 
     def _apply(self, handed: list[Handed], rates: dict[int, float]) -> None:
         """Step checked parameters, with one call of the rule for each group."""
@@ -208,7 +217,8 @@ class Optimizer(BaseOptimizer):
             {"rule": recipe.rule.kind, "schedule": schedule.to_record()}
             for recipe, schedule in zip(self._recipes, self._schedules(), strict=True)
         ]
-        return {"kind": "optimizer", "version": VERSION, "groups": groups, "parameters": parameters}
+        record = {"kind": "optimizer", "version": VERSION, "groups": groups, "parameters": parameters}
+        return record if self.average is None else record | {"average": self.average.to_record()}
 
     def _prepare_load(self, record: Record, model: Module | None) -> Callable[[], None]:
         check_tag(record, "optimizer", VERSION, "the optimizer")
@@ -219,6 +229,7 @@ class Optimizer(BaseOptimizer):
             raise StateError(f"The optimizer's record is for the rules {kinds}, one a group, but this one has {own}.")
         for schedule, group in zip(self._schedules(), groups, strict=True):
             schedule.copy().load_record(field(group, "schedule", Mapping, "a group"))
+        load_average = self.average and self.average._prepare_load(field(record, "average", Mapping, "the optimizer"))
         if model is None:
             self._check_alone(parameters)
         else:
@@ -228,6 +239,8 @@ class Optimizer(BaseOptimizer):
         def load() -> None:
             for schedule, group in zip(self._schedules(), groups, strict=True):
                 schedule.load_record(group["schedule"])
+            if load_average:
+                load_average()
             if model is None:
                 self._waiting = copy.deepcopy(parameters)
             else:

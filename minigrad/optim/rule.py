@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy
+from minigrad.backend.faults import undone_after_fault
 from minigrad.checks import real_number
 from minigrad.errors import ConfigError, StateError, UnsupportedError
 from minigrad.records.tags import Record, check_tag, field
@@ -38,8 +40,9 @@ class Rule:
 
     def step_all(self, weights: list[Array], grads: list[Array], states: list[State], lrs: list[float]) -> None:
         """`step` for each parameter. A rule with a fused kernel does them in one call."""
-        for own in zip(weights, grads, states, lrs, strict=True):
-            self.step(*own)
+        with undone_after_fault(chain(weights, (item for state in states for item in state.values()))):
+            for own in zip(weights, grads, states, lrs, strict=True):
+                self.step(*own)
 
     def upgrade(self, state: State, version: int) -> State:
         """Turn a state of `version` into one of `version + 1`."""
@@ -136,15 +139,6 @@ def recorded_shape(record: Record, name: str) -> tuple[int, ...]:
     if shape.ndim != 1 or (shape.size and (shape.dtype.kind not in "iu" or shape.min() < 0)):
         raise StateError(f"The record of {name} has a 'shape' that is no list of sizes.")
     return tuple(shape.tolist())
-
-
-def count_step(states: list[State]) -> list[int]:
-    """Add this step to each state's count, and return the counts."""
-    steps = []
-    for state in states:
-        state["step"] = step = state["step"] + 1
-        steps.append(step)
-    return steps
 
 
 def _is_array(item: object) -> bool:

@@ -8,7 +8,7 @@ from minigrad.checks import real_number
 from minigrad.errors import ConfigError
 from minigrad.ops.optimizers import sgd_step
 from minigrad.optim.optimizer import Optimizer, Options
-from minigrad.optim.rule import LibraryRule, State, count_step
+from minigrad.optim.rule import LibraryRule, State
 from minigrad.schedule import Schedule
 
 
@@ -37,7 +37,9 @@ class SGDRule(LibraryRule):
 
     def step_all(self, weights: list[Array], grads: list[Array], states: list[State], lrs: list[float]) -> None:
         velocities = [state["velocity"] for state in states] if self.momentum else None
-        steps = count_step(states)
+        for state in states:
+            state["step"] += 1
+        steps = [state["step"] for state in states]
         sgd_step(
             weights, grads, velocities, lrs, steps, self.momentum, self.dampening, self.weight_decay, self.nesterov
         )
