@@ -4,9 +4,9 @@ The tape has no calculus of its own. It records the forward and backward pairs o
 bring their own `backprop`. Read `tensor.py`, `pairs.py` and `tape.py`; the other files connect NumPy's names to pairs.
 """
 
-from minigrad.autodiff import products  # noqa: F401  (importing it connects NumPy's functions to the tape)
+from minigrad.autodiff import functional
 from minigrad.autodiff.pairs import pair
 from minigrad.autodiff.tensor import Tensor
 from minigrad.autodiff.transforms import grad, jacobian, value_and_grad, vjp
 
-__all__ = ["Tensor", "grad", "jacobian", "pair", "value_and_grad", "vjp"]
+__all__ = ["Tensor", "functional", "grad", "jacobian", "pair", "value_and_grad", "vjp"]

@@ -12,6 +12,7 @@ from minigrad.autodiff.tensor import OVERRIDES, value
 from minigrad.backend.arrays import beside, to_numpy, xp
 from minigrad.errors import ConfigError, UnsupportedError
 from minigrad.ops import indexing as ops
+from minigrad.ops import pad as pad_ops
 
 _getitem = pair(
     lambda x, *index: ops.gather(x, index),
@@ -28,6 +29,7 @@ _put = pair(
     lambda dy, y, x, values, reduce, *index: ops.scatter_backward(dy, y, x, values, index, reduce),
     name="put",
 )
+border = pair(pad_ops.pad, lambda dy, y, x, padding, mode, fill: pad_ops.pad_backward(dy, padding, mode))
 
 
 def _items(index: Any, x: Any) -> list[Any]:
@@ -136,6 +138,10 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise UnsupportedError(f"numpy.pad has no derivative on the tape for mode={mode!r}.")
     widths = np.broadcast_to(pad_width, (array.ndim, 2))
+    if (widths < 0).any():
+        raise ConfigError(f"numpy.pad cannot pad by a negative width: {pad_width!r}.")
+    if mode == "constant" and np.isscalar(constant_values):
+        return border(array, tuple(map(integers, widths)), mode, constant_values)
     fills = broadcast_to(astype(array_like(constant_values, array), array.dtype), (array.ndim, 2))
     for axis, width in enumerate(map(integers, widths)):
         if any(width) and mode == "constant":

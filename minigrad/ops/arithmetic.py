@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array, xp
+from minigrad.ops.activations import cosine_backward, sine_backward
 
 # y = f(x), and dx from (dy, y, x). None is a gradient of zero.
 UNARY: dict[np.ufunc, Callable[[Any, Any, Any], Any]] = {
@@ -27,8 +28,8 @@ UNARY: dict[np.ufunc, Callable[[Any, Any, Any], Any]] = {
     np.log2: lambda dy, y, x: dy / (x * log(2)),
     np.log10: lambda dy, y, x: dy / (x * log(10)),
     np.log1p: lambda dy, y, x: dy / (1 + x),
-    np.sin: lambda dy, y, x: dy * np.cos(x),
-    np.cos: lambda dy, y, x: -dy * np.sin(x),
+    np.sin: lambda dy, y, x: sine_backward(dy, x),
+    np.cos: lambda dy, y, x: cosine_backward(dy, x),
     np.tan: lambda dy, y, x: dy * (1 + y * y),
     np.arcsin: lambda dy, y, x: dy / np.sqrt(1 - x * x),
     np.arccos: lambda dy, y, x: -dy / np.sqrt(1 - x * x),
