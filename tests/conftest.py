@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import minigrad as mg
+from tests.kernels.cuda import stand_in
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=20, suppress_health_check=list(HealthCheck)
@@ -24,8 +25,22 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture
+def emulated():
+    """The cuda backend on the strict stand-in for CuPy. Gives its device, which counts launches and waits."""
+    with stand_in.installed() as device, mg.use_backend("cuda"):
+        yield device
+
+
 @pytest.fixture(params=BACKENDS)
 def backend(request):
-    """Run the test once on each backend. `make test-gpu` adds `cuda`, so read results with `mg.to_numpy`."""
-    with mg.use_backend(request.param):
-        yield request.param
+    """Run the test once on each backend of MINIGRAD_TEST_BACKENDS, so read results with `mg.to_numpy`.
+
+    There, `cuda` needs a GPU and `emulated` is the cuda backend on the stand-in. The test sees "cuda" for both.
+    """
+    if request.param == "emulated":
+        request.getfixturevalue("emulated")
+        yield "cuda"
+    else:
+        with mg.use_backend(request.param):
+            yield request.param

@@ -1,0 +1,273 @@
+"""The stand-in's arrays and ufuncs."""
+
+import functools
+import inspect
+import re
+import sys
+from types import SimpleNamespace
+
+import cupy as real
+import numpy as np
+
+from tests.kernels.cuda.stand_in.device import device
+
+SCALARS = (bool, int, float, complex, np.number, np.bool_)
+# Where a device array is no number: CuPy's has no __index__.
+SIZES = {"shape", "newshape", "axis", "axes", "reps", "pad_width", "start", "stop", "step", "kth", "k", "shift"}
+WAITING_METHODS = {"item", "tolist", "tobytes", "tofile", "nonzero", "compress"}
+
+
+def unwrap(value):
+    """The NumPy arrays under an argument."""
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>: a host array among device arrays")
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(unwrap, value))
+    if isinstance(value, ndarray):
+        return value._host
+    if hasattr(value, "__array_ufunc__") and not isinstance(value, type):
+        raise TypeError(f"Unsupported type {type(value)}: CuPy's functions do not dispatch")
+    return value
+
+
+def on_device(values, order="C"):
+    """A new device array with these values."""
+    values = np.asarray(values)
+    if order == "F":
+        return ndarray(on_device(values.T)._host.T)
+    memory = device.allocate(values.shape, values.dtype.newbyteorder("="))
+    memory[...] = values
+    return ndarray(memory)
+
+
+def _arrays_in(values):
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _arrays_in(value)
+        elif isinstance(value, ndarray):
+            yield value
+
+
+def _wrap(name, result, operands):
+    if isinstance(result, list | tuple):
+        return (list if isinstance(result, list) else tuple)(_wrap(name, item, operands) for item in result)
+    if not isinstance(result, np.ndarray | np.generic):
+        return result
+    for operand in operands:
+        if result is operand._host:
+            return operand
+    if isinstance(result, np.ndarray) and any(np.may_share_memory(result, operand._host) for operand in operands):
+        return ndarray(result)
+    device.routines[name] += 1
+    return on_device(result)
+
+
+def compute(name, function, *args, **kwargs):
+    """Call NumPy on the memory under device arrays. A view stays a view; all else is new, and in C order."""
+    with np.errstate(all="ignore"):
+        result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+    if result is None or kwargs.get("out") is not None:
+        device.routines[name] += 1
+    return _wrap(name, result, list(_arrays_in([*args, *kwargs.values()])))
+
+
+@functools.cache
+def signature(function):
+    """The signature of one of CuPy's functions. A compiled one has it in the first line of its docstring."""
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        parameters = re.match(r"[\w.]+\((.*)\)", function.__doc__)[1]
+        untyped = re.sub(r"\b\w+ (?=\w)", "", parameters)
+        return inspect.signature(eval(f"lambda {untyped}: None"))
+
+
+def check_call(function, args, kwargs):
+    """Refuse arguments that CuPy's `function` does not take, and return the others by name."""
+    arguments = signature(function).bind(*args, **kwargs).arguments
+    for name in SIZES & arguments.keys():
+        if list(_arrays_in([arguments[name]])):
+            raise TypeError(f"{name} cannot be a device array")
+    return arguments
+
+
+class ufunc:
+    def __init__(self, name):
+        self.__name__ = name
+        self._real, self._numpy = getattr(real, name), getattr(np, name)
+
+    def __call__(self, *args, out=None, **kwargs):
+        if unknown := kwargs.keys() - {"dtype", "casting"}:
+            raise TypeError(f"Wrong arguments {unknown}")
+        for arg in args:
+            if not isinstance(arg, (ndarray, *SCALARS)):
+                raise TypeError(f"Unsupported type {type(arg)}")
+        return compute(self.__name__, self._numpy, *args, **kwargs, **({} if out is None else {"out": out}))
+
+    def at(self, a, indices, b=None):
+        if self.__name__ not in ("add", "maximum", "minimum"):
+            raise NotImplementedError(f"`{self.__name__}.at` is not supported for floats")
+        if a.dtype.itemsize < 4 and a.dtype != np.float16:
+            raise TypeError(f"cupy.{self.__name__}.at does not support {a.dtype}")
+        device.routines[f"{self.__name__}.at"] += 1
+        with np.errstate(all="ignore"):
+            self._numpy.at(a._host, a._index(indices), np.asarray(unwrap(b), a.dtype))
+
+    def __getattr__(self, method):
+        if method not in ("reduce", "accumulate", "reduceat", "outer"):
+            return getattr(self._real, method)
+        if method != "outer" and self.__name__ not in ("add", "multiply"):
+            raise NotImplementedError(f"`{self.__name__}.{method}` is not supported yet")
+        return functools.partial(compute, f"{self.__name__}.{method}", getattr(self._numpy, method))
+
+
+class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    __slots__ = ("__weakref__", "_host")
+    __array_priority__ = 100
+
+    def __init__(self, host):
+        self._host = host
+
+    shape = property(lambda self: self._host.shape)
+    dtype = property(lambda self: self._host.dtype)
+    base = property(lambda self: None)
+    data = property(lambda self: SimpleNamespace(ptr=self._host.ctypes.data if self.size else 0))
+    device = property(lambda self: sys.modules["cupy"].cuda.Device())
+
+    @property
+    def flags(self):
+        flags = self._host.flags
+        return real._core.flags.Flags(flags.c_contiguous, flags.f_contiguous, True)
+
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        original, value = getattr(real.ndarray, name), getattr(self._host, name)
+        if not callable(value):
+            return ndarray(value) if isinstance(value, np.ndarray) else value
+
+        def method(*args, **kwargs):
+            arguments = check_call(original, (self, *args), kwargs)
+            if name in WAITING_METHODS or isinstance(arguments.get("repeats"), ndarray | list | tuple):
+                device.wait()
+            return compute(name, getattr(np.ndarray, name), self, *args, **kwargs)
+
+        return method
+
+    def get(self, stream=None, order="C"):
+        device.wait()
+        return self._host.copy(order)
+
+    def set(self, arr):
+        if not isinstance(arr, np.ndarray) or (arr.dtype, arr.shape) != (self.dtype, self.shape):
+            raise TypeError("Only a numpy.ndarray of the same dtype and shape can be set")
+        if not self.flags.forc:
+            raise RuntimeError("Cannot set to non-contiguous array")
+        device.uploads += 1
+        self._host[...] = arr
+
+    def astype(self, dtype, order="K", *, copy=True):
+        with np.errstate(all="ignore"):
+            converted = self._host.astype(dtype, order, copy=copy)
+        if converted is self._host:
+            return self
+        device.routines["astype"] += 1
+        axes = np.argsort([-abs(stride) for stride in converted.strides], kind="stable")  # the order in memory
+        return ndarray(on_device(converted.transpose(axes))._host.transpose(np.argsort(axes)))
+
+    def copy(self, order="C"):
+        return self.astype(self.dtype, order)
+
+    def take(self, indices, axis=None, out=None):
+        indices = indices if isinstance(indices, ndarray) else on_device(np.asarray(indices, int))
+        return compute("take", np.take, self, indices, axis, out=out, mode="wrap")
+
+    def _index(self, index):
+        """An index as CuPy reads it: host arrays are uploaded, a mask waits, and what is out of range wraps."""
+        items = [
+            item._host if isinstance(item, ndarray) else np.asarray(item) if isinstance(item, list | tuple) else item
+            for item in (index if isinstance(index, tuple) else (index,))
+        ]
+        spans = [
+            0 if item is None or item is ... else item.ndim if getattr(item, "dtype", None) == np.bool_ else 1
+            for item in items
+        ]
+        axis = 0
+        for k, (item, span) in enumerate(zip(items, spans, strict=True)):
+            if isinstance(item, np.ndarray) and item.dtype == np.bool_:
+                device.wait()
+            elif isinstance(item, np.ndarray) and item.size == 0:
+                items[k] = item.astype(int)
+            elif isinstance(item, np.ndarray) and axis < self.ndim and self.shape[axis]:
+                items[k] = np.asarray(item.astype(np.int64, casting="same_kind") % self.shape[axis])
+            axis += self.ndim - sum(spans) if item is ... else span
+        return tuple(items) if any(item is ... for item in items) else (*items, ...)
+
+    def __getitem__(self, index):
+        index = self._index(index)
+        if not any(isinstance(item, np.ndarray | bool) for item in index):
+            return ndarray(self._host[index])
+        device.routines["take"] += 1
+        return on_device(self._host[index])
+
+    def __setitem__(self, index, value):
+        index = self._index(index)
+        if isinstance(value, ndarray):
+            value = value._host
+        elif np.ndim(value) and not any(isinstance(item, np.ndarray) for item in index):
+            raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+        device.routines["assign"] += 1
+        with np.errstate(all="ignore"):
+            self._host[index] = value
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
+    def __array_ufunc__(self, numpy_ufunc, method, *inputs, **kwargs):
+        operands = (*inputs, *kwargs.get("out", ()))
+        if not hasattr(real, numpy_ufunc.__name__):
+            return NotImplemented
+        if not all(isinstance(operand, (ndarray, np.ndarray, *SCALARS)) for operand in operands):
+            return NotImplemented
+        if numpy_ufunc.__name__ in ("less", "less_equal", "equal", "not_equal", "greater", "greater_equal"):
+            inputs = [x.item() if isinstance(x, np.ndarray) and x.ndim == 0 else x for x in inputs]
+        if "out" in kwargs:
+            (kwargs["out"],) = kwargs["out"]
+        return getattr(getattr(sys.modules["cupy"], numpy_ufunc.__name__), method)(*inputs, **kwargs)
+
+    def __array_function__(self, function, types, args, kwargs):
+        path = [*function.__module__.split(".")[1:], function.__name__]
+        try:
+            own = functools.reduce(getattr, path, sys.modules["cupy"])
+        except AttributeError:
+            return NotImplemented
+        if own is function or not all(issubclass(kind, ndarray | np.ndarray) for kind in types):
+            return NotImplemented
+        return own(*args, **kwargs)
+
+    def __len__(self):
+        return len(self._host)
+
+    def __iter__(self):
+        return (self[k] for k in range(len(self)))
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __float__(self):
+        return float(self.get())
+
+    def __format__(self, specification):
+        return format(self.get(), specification)
+
+    def __repr__(self):
+        return repr(self.get())
+
+    def __copy__(self):
+        return self.copy()
+
+    def __deepcopy__(self, memo):
+        return self.copy()
