@@ -90,9 +90,16 @@ def reciprocal(denominator: Any, like: Array) -> Any:
     return 1 / float(denominator) if denominator else 0.0
 
 
+def required(loss: Loss, target: Any) -> Any:
+    """A target that the loss cannot do without."""
+    if target is None:
+        raise InputTypeError(f"{type(loss).__name__} needs a target: loss(y, target). Give batches of (x, target).")
+    return target
+
+
 def paired(loss: Loss, y: Array, target: Any) -> Array:
     """A target with one number for each of y. NumPy would broadcast (N, 1) against (N,) to (N, N) in silence."""
-    target = as_features(target, y)
+    target = as_features(required(loss, target), as_features(y))
     if target.shape != y.shape:
         fix = f" Reshape the target: target.reshape{y.shape}." if target.size == y.size and y.ndim else ""
         raise ShapeError(

@@ -8,7 +8,7 @@ import numpy as np
 from minigrad.backend.arrays import Array, as_features, beside, on_gpu, xp
 from minigrad.checks import real_number, whole_number
 from minigrad.errors import ConfigError, InputTypeError, ShapeError
-from minigrad.losses.base import Loss, fixed_weights, reciprocal
+from minigrad.losses.base import Loss, fixed_weights, reciprocal, required
 from minigrad.ops.indices import check_indices
 from minigrad.ops.losses import negative_log_likelihood, soft_cross_entropy, softmax_cross_entropy
 
@@ -66,7 +66,7 @@ class _ClassLoss(Loss):
     def _rows(self, y: Array, target: Any) -> tuple[Array, Array]:
         """Scores (N, C), with labels (N,) or probabilities (N, C)."""
         y = as_features(y)
-        name, axis, target = type(self).__name__, self._class_axis(y), beside(target, y)
+        name, axis, target = type(self).__name__, self._class_axis(y), beside(required(self, target), y)
         classes, samples = y.shape[axis], y.shape[:axis] + y.shape[axis + 1 :]
         if self.weight is not None and len(self.weight) != classes:
             raise ShapeError(f"{name} has {len(self.weight)} weights, but shape {y.shape} has {classes} classes.")

@@ -6,7 +6,7 @@ from typing import Any
 from minigrad.backend.arrays import Array, as_features, on_gpu, xp
 from minigrad.checks import real_number
 from minigrad.errors import InputTypeError, LabelError, ShapeError
-from minigrad.losses.base import Loss
+from minigrad.losses.base import Loss, required
 from minigrad.ops.losses import cosine_similarity, p_norm
 
 
@@ -39,7 +39,7 @@ class CosineEmbedding(_VectorLoss):
 
     def unreduced(self, y: tuple[Array, Array], target: Any) -> tuple[Array, tuple[Array, Array]]:
         a, b = self._vectors(y, "a", "b")
-        target = as_features(target, a)
+        target = as_features(required(self, target), a)
         if target.shape != a.shape[:-1]:
             raise ShapeError(f"CosineEmbedding needs a target of shape {a.shape[:-1]}, but got shape {target.shape}.")
         if not on_gpu(target) and (abs(target) != 1).any():

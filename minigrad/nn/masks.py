@@ -27,9 +27,10 @@ def additive_mask(layer: Module, mask: Any, q: Array, keys: int) -> Array | None
     if mask is None:
         return None
     if not isinstance(mask, Mask):
+        fix = " To attend to another sequence, pass (query, key, value)." if getattr(mask, "ndim", 0) == 3 else ""
         raise InputTypeError(
             f"{locate(layer)} got a bare {type(mask).__name__} as its mask, which could mean either kind. "
-            "Pass nn.Mask(key_padding_mask=...) or nn.Mask(attn_mask=...)."
+            f"Pass nn.Mask(key_padding_mask=...) or nn.Mask(attn_mask=...).{fix}"
         )
     batch, heads, queries, _ = q.shape
     padding = _as_floats(layer, "key_padding_mask", mask.key_padding_mask, q)

@@ -5,8 +5,9 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from minigrad import init, random
 from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.checks import locate, real_number, shape_error, whole_number
-from minigrad.errors import InputTypeError
+from minigrad.errors import ConfigError, InputTypeError
 from minigrad.module import Module
+from minigrad.nn.cache import is_caching
 from minigrad.nn.parts import as_gradient, one_of
 from minigrad.nn.sequence_checks import as_lengths, as_sequence, repack, tuple_size, unpack
 from minigrad.ops import recurrent as ops
@@ -92,6 +93,8 @@ class Recurrent(Module):
 
     def _run(self, given: Any, dropout_p: float) -> tuple[Any, RecurrentTrace]:
         x, state, lengths = unpack(self, given, (1, 2, 3), "x or (x, state or None[, lengths])")
+        if is_caching() and not tuple_size(given):
+            raise ConfigError(f"{locate(self)} would forget the tokens that a KVCache holds. Call it with (x, state).")
         x = as_sequence(self, x, self.input_size, self._weights(0)[0])
         starts, lengths = self._split_state(state, x), as_lengths(self, lengths, x, least=0)
         if lengths is not None:  # padding may hold anything, and 0 · NaN would spoil the gradient of the weights

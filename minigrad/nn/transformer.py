@@ -182,7 +182,9 @@ class TransformerDecoderLayer(TransformerLayer):
         dmemory = add(dkey, dvalue)
         if dlater is not None:  # the memory was handed on, and later blocks read it too
             dmemory = add(dmemory, as_gradient(self, dlater, dmemory))
-        grads = _filled(self_attn=self_attn, multihead_attn=cross, **feed_forward, norm1=norm1, norm2=norm2, norm3=norm3)
+        grads = _filled(
+            self_attn=self_attn, multihead_attn=cross, **feed_forward, norm1=norm1, norm2=norm2, norm3=norm3
+        )
         return repack(trace.tuple_size, dx, dmemory), grads
 
 
