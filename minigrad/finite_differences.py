@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from minigrad import random
-from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy
+from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy, xp
 from minigrad.describe import heading
 from minigrad.errors import ConfigError, GradientError, InputTypeError
 from minigrad.module import Module, walk
@@ -41,6 +41,8 @@ def gradcheck(module: Module, x: Any, *, rtol: float = 1e-4, samples: int = 128)
     with _in_float64(module):
         probe = _Probe(module, x if isinstance(x, tuple) or on_gpu(x) else np.asarray(x), rng)
         faults = [fault for claim in probe.claims() if (fault := _judge(probe, *claim, rng, rtol, samples))]
+    if not module.parameters() and not _floats(probe.x):
+        raise InputTypeError(f"There is nothing to check: {heading(module)} has no parameters, and x holds no floats.")
     if faults:
         raise GradientError(f"The backprop of {heading(module)} is wrong.\n" + "\n".join(faults))
     return True
@@ -57,10 +59,17 @@ class _Probe:
         if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(self.y, self.outputs(), strict=True)):
             raise GradientError(f"{heading(module)} gave two outputs for one input. Draw its noise from mg.random.")
         y, trace = self._run()
-        dy = _map_floats(lambda array: beside(rng.standard_normal(array.shape), array), y, keep_others=False)
+        # An infinite output, such as a masked score, has no slope and so gets no weight in L.
+        dy = _map_floats(lambda y: beside(rng.standard_normal(y.shape), y) * ~xp(y).isinf(y), y, keep_others=False)
         self.dy = [to_numpy(array).copy() for array in _floats(dy)]
-        self.dx, self.grads = module.backprop(trace, dy)
-        size = sum(np.sum((dy * y)[np.isfinite(y)] ** 2) for dy, y in zip(self.dy, self.y, strict=True)) ** 0.5
+        result = module.backprop(trace, dy)
+        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], BRANCHES):
+            raise GradientError(f"The backprop of {heading(module)} must return (dx, a dict of gradients).")
+        self.dx, self.grads = result
+        size = (
+            sum(np.sum((dy * np.where(np.isfinite(y), y, 0)) ** 2) for dy, y in zip(self.dy, self.y, strict=True))
+            ** 0.5
+        )
         self.noise = ROUNDING * size / STEPS[0]
 
     def _run(self) -> tuple[Any, Any]:
@@ -88,8 +97,6 @@ class _Probe:
         """Each array to check: its name, itself, and the gradient that `backprop` gave it."""
         yield from _input_claims("x", self.x, self.dx)
         paths = {path: member for path, member in walk(self.module) if isinstance(member, Parameter)}
-        if not isinstance(self.grads, BRANCHES):
-            raise GradientError(f"`backprop` must return (dx, a dict of gradients), but its second is {self.grads!r}.")
         grads = flatten(self.grads)
         for path, grad in grads.items():
             if path not in paths:

@@ -1,6 +1,7 @@
 """What the feed-forward layers share: the commonest traces, and checks of their settings and inputs."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 from minigrad import init
@@ -88,7 +89,9 @@ def one_of(owner: object, name: str, value: T, choices: Sequence[T]) -> T:
 
 def axis_number(owner: object, name: str, value: Any) -> int:
     """A constructor's argument that names an axis, counted from the end if negative."""
-    return whole_number(owner, name, value, least=-64)
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ConfigError(f"{type(owner).__name__} needs {name} to be the number of an axis, not {value!r}.")
+    return int(value)
 
 
 def each_axis(owner: object, name: str, value: Any, rank: int) -> tuple[Any, ...]:

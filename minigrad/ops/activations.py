@@ -13,7 +13,7 @@ SELU_SCALE = 1.0507009873554805
 
 _GELU_SLOPE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
-_GELU_FLAT = 30.0  # past this, both GELUs have slope 0 or 1 exactly; clipping there keeps x² and x³ finite
+_GAUSS_FLAT = 30.0  # past this, exp(−x²/2) is as good as 0; clipping there keeps x² and x³ finite
 _ERF_FLAT = 6.0  # erf(6) rounds to 1 in float64
 
 
@@ -181,7 +181,7 @@ def gelu(x: Array) -> Array:
 @op
 def gelu_backward(dy: Array, x: Array) -> Array:
     """dx = dy · (Φ(x) + x · φ(x)), where φ is the density of the standard normal."""
-    x = xp(x).clip(x, -_GELU_FLAT, _GELU_FLAT)
+    x = xp(x).clip(x, -_GAUSS_FLAT, _GAUSS_FLAT)
     density = xp(x).exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
     return dy * (_normal_cdf(x) + x * density)
 
@@ -193,13 +193,13 @@ def _normal_cdf(x: Array) -> Array:
 @op
 def gelu_tanh(x: Array) -> Array:
     """y = x · (1 + t) / 2, where t = tanh(√(2/π) · (x + 0.044715 x³))."""
-    return 0.5 * x * (1 + _gelu_gate(xp(x).clip(x, -_GELU_FLAT, _GELU_FLAT)))
+    return 0.5 * x * (1 + _gelu_gate(xp(x).clip(x, -_GAUSS_FLAT, _GAUSS_FLAT)))
 
 
 @op
 def gelu_tanh_backward(dy: Array, x: Array) -> Array:
     """dx = dy · (1 + t + x · (1 − t²) · √(2/π) · (1 + 3 · 0.044715 x²)) / 2."""
-    x = xp(x).clip(x, -_GELU_FLAT, _GELU_FLAT)
+    x = xp(x).clip(x, -_GAUSS_FLAT, _GAUSS_FLAT)
     gate = _gelu_gate(x)
     return 0.5 * dy * (1 + gate + x * (1 - gate * gate) * _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x))
 
@@ -219,7 +219,7 @@ def erf(x: Array) -> Array:
     a = library.minimum(abs(x), _ERF_FLAT)
     t = (6 - 3 * a) / (6 + 2 * a)
     g = library.zeros_like(t)
-    for coefficient in _erf_polynomial(19 if x.dtype.itemsize > 4 else 9):
+    for coefficient in _erf_polynomial(20 if x.dtype.itemsize > 4 else 9):
         g *= t
         g += coefficient
     return library.copysign(library.expm1(-a * (a + g)), x)
@@ -227,7 +227,7 @@ def erf(x: Array) -> Array:
 
 def erf_backward(dy: Array, x: Array) -> Array:
     """dx = dy · 2/√π · exp(−x²)."""
-    x = xp(x).clip(x, -_GELU_FLAT, _GELU_FLAT)
+    x = xp(x).clip(x, -_GAUSS_FLAT, _GAUSS_FLAT)
     return dy * (2 / math.sqrt(math.pi)) * xp(x).exp(-x * x)
 
 
