@@ -202,7 +202,9 @@ def count_rows(arrays: Any) -> int:
     """The number of rows that all the arrays have."""
     shapes = [tuple(array.shape) for array in arrays_of(arrays)]
     if not shapes or () in shapes or len({shape[0] for shape in shapes}) > 1:
-        raise DataError(f"The arrays need one row for each sample, and so the same first axis, but have shapes {shapes}.")
+        raise DataError(
+            f"The arrays need one row for each sample, and so the same first axis, but have shapes {shapes}."
+        )
     if not shapes[0][0]:
         raise DataError("The data set has no samples.")
     return shapes[0][0]

@@ -89,4 +89,6 @@ def _choose(count: int, fraction: float, seed: int) -> tuple[Rows, Rows]:
 
 
 def _part(arrays: Any, rows: Rows) -> Any:
-    return map_arrays(lambda array: array[beside(rows[:], array)] if in_memory(array) else SomeRows(array, rows), arrays)
+    return map_arrays(
+        lambda array: array[beside(rows[:], array)] if in_memory(array) else SomeRows(array, rows), arrays
+    )

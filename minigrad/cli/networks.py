@@ -1,0 +1,115 @@
+"""The networks that `--model` names: mlp, cnn, or a function in the user's own file."""
+
+import importlib.util
+import inspect
+import math
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from minigrad import nn
+from minigrad.errors import ConfigError, MinigradError, MissingFileError
+from minigrad.module import Module
+
+
+class Network(NamedTuple):
+    """A model, and the source that it takes to build it again."""
+
+    model: Module
+    code: dict[str, bytes]  # by path from the folder of the user's file
+
+
+def mlp(input_shape: Sequence[int], outputs: int) -> Module:
+    """Two hidden layers, of 256 and 128 units."""
+    flatten = [nn.Flatten()] if len(input_shape) > 1 else []
+    first = nn.Linear(math.prod(input_shape), 256)
+    return nn.Sequential(*flatten, first, nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, outputs))
+
+
+def cnn(input_shape: Sequence[int], outputs: int) -> Module:
+    """Two blocks of convolution, BatchNorm, ReLU and pooling, with 32 and 64 channels, then 128 hidden units."""
+    if len(input_shape) != 3 or min(input_shape[1:]) < 4:
+        raise ConfigError(
+            f"The cnn needs images of at least 4 × 4 pixels, but a sample has shape {tuple(input_shape)}. "
+            "Use --model mlp."
+        )
+    channels, height, width = input_shape
+    layers: list[Module] = []
+    for before, after in ((channels, 32), (32, 64)):
+        layers += [nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)]
+    head = nn.Linear(64 * (height // 4) * (width // 4), 128)
+    return nn.Sequential(*layers, nn.Flatten(), head, nn.ReLU(), nn.Linear(128, outputs))
+
+
+# Run directories name these, so a change to one of them needs a new name.
+BUILT_IN = {"mlp": mlp, "cnn": cnn}
+
+
+def short_name(name: str) -> str:
+    """`--model` as a run directory holds it: without the folder that the file was in."""
+    file, _, function = name.rpartition(":")
+    return f"{Path(file).name}:{function}" if file else name
+
+
+def build(name: str, input_shape: Sequence[int], outputs: int, folder: Path = Path()) -> Network:
+    """The network `mlp`, `cnn` or `file.py:function`, with the file taken from `folder`."""
+    if name in BUILT_IN:
+        return Network(BUILT_IN[name](input_shape, outputs), {})
+    file, _, function_name = name.rpartition(":")
+    if not file.endswith(".py") or not function_name.isidentifier():
+        raise ConfigError(f"There is no model {name!r}. Choose mlp, cnn, or your own as file.py:function.")
+    path = (folder / Path(file).expanduser()).absolute()
+    if not path.is_file():
+        raise MissingFileError(f"There is no file {folder / file} for the model {name}.")
+
+    with _neighbours_importable(path) as sources, _blaming(path):
+        function = getattr(_import(path), function_name, None)
+        if not callable(function):
+            raise ConfigError(f"{file} has no function {function_name!r}.")
+        takes_sizes = bool(inspect.signature(function).parameters)
+        model = function(tuple(input_shape), outputs) if takes_sizes else function()
+    if not isinstance(model, Module):
+        raise ConfigError(f"{name} must return an nn.Module, but returned {type(model).__name__}.")
+    return Network(model, {source.relative_to(path.parent).as_posix(): source.read_bytes() for source in sources})
+
+
+def _import(path: Path) -> object:
+    spec = importlib.util.spec_from_file_location("minigrad_user_model", path)
+    assert spec is not None and spec.loader is not None  # the name ends in .py
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def _neighbours_importable(path: Path) -> Iterator[list[Path]]:
+    """Let a file import from its own folder. Afterwards the list holds it and all the files that it found there."""
+    sources, known, folder = [path], set(sys.modules), path.parent
+    sys.path.insert(0, str(folder))
+    try:
+        yield sources
+    finally:
+        sys.path.remove(str(folder))
+        for name in set(sys.modules) - known:
+            source, top = Path(getattr(sys.modules[name], "__file__", None) or ""), name.partition(".")[0]
+            if top != "minigrad" and (source == folder / f"{top}.py" or source.is_relative_to(folder / top)):
+                sources.append(source)
+                del sys.modules[name]  # another run's file of this name must not get this one
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Turn an error in the user's code into one message with its line."""
+    try:
+        yield
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        if isinstance(error, MinigradError) and not lines:
+            raise
+        raise ConfigError(
+            f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {str(error).rstrip('.')}. "
+            "The function takes no arguments, or (input_shape, outputs): a tuple such as (1, 28, 28) and a number."
+        ) from error

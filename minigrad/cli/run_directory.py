@@ -1,0 +1,113 @@
+"""The files that make a run directory usable by itself, beside those that the Learner writes.
+
+    model.json   the format's version, the network's name, how inputs and targets are encoded, and the settings
+    model.h5     the weights, once training has finished
+    example.npy  a few encoded inputs
+    code/        the user's file and its neighbours, for `--model file.py:function`
+
+The format is permanent: a new version adds a reader and removes none.
+"""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad import checkpoint, random
+from minigrad.cli import networks
+from minigrad.cli.options import print_notes
+from minigrad.data.opening import reading
+from minigrad.data.tables.features import width
+from minigrad.data.targets import output_count
+from minigrad.errors import FileError, MissingFileError
+from minigrad.module import Module
+from minigrad.records.atomic import PathLike, as_path, atomic_file, write_atomic
+
+FORMAT, VERSION = "minigrad-model", 1
+CONFIG, WEIGHTS, EXAMPLE, CODE = "model.json", "model.h5", "example.npy", "code"
+EXAMPLE_ROWS = 8
+
+
+class Run(NamedTuple):
+    """A trained model with all that is needed to use it."""
+
+    model: Module
+    example: np.ndarray  # up to 8 rows, as the model takes them
+    classes: list[str] | None  # None for a regression
+    config: dict[str, Any]
+
+
+def sealed(config: dict[str, Any]) -> dict[str, Any]:
+    """`config` with its format, its version and a checksum."""
+    tagged = {"format": FORMAT, "version": VERSION, **config}
+    return tagged | {"checksum": _checksum(tagged)}
+
+
+def _checksum(config: dict[str, Any]) -> str:
+    """Of the content, so that other line ends or indentation do no harm."""
+    content = {key: value for key, value in config.items() if key != "checksum"}
+    return f"{zlib.crc32(json.dumps(content, sort_keys=True).encode()):08x}"
+
+
+def input_shape(inputs: dict[str, Any]) -> tuple[int, ...]:
+    """The shape of one sample as the model takes it."""
+    return (sum(map(width, inputs["columns"])),) if inputs["kind"] == "table" else tuple(inputs["shape"])
+
+
+def describe_run(directory: Path, config: dict[str, Any], example: np.ndarray, code: dict[str, bytes]) -> None:
+    """Write all but the weights, at the start of training. The weights of an earlier run there no longer apply."""
+    (directory / WEIGHTS).unlink(missing_ok=True)
+    for name, source in code.items():
+        (directory / CODE / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(directory / CODE / name, source)
+    with atomic_file(directory / EXAMPLE) as file:
+        np.save(file, example[:EXAMPLE_ROWS])
+    write_atomic(
+        directory / CONFIG,
+        json.dumps(sealed(config), indent=1, ensure_ascii=False).encode(errors="backslashreplace") + b"\n",
+    )
+
+
+def read_config(directory: PathLike) -> dict[str, Any]:
+    """The checked contents of a run's model.json."""
+    path = as_path(directory) / CONFIG
+    if not path.is_file():
+        cause = f"it has no {CONFIG}" if path.parent.is_dir() else "there is no such folder"
+        raise MissingFileError(f"{directory} is not a run of `minigrad train --out DIR`: {cause}.")
+    with reading(path, "a run's description", ValueError, RecursionError) as file:
+        config = json.load(file)
+    if not isinstance(config, dict) or config.get("format") != FORMAT:
+        raise FileError(f"{path} was not written by `minigrad train`.")
+    if config.get("version") != VERSION:
+        raise FileError(f"{path} has version {config.get('version')!r}, but this minigrad reads {VERSION}. Upgrade it.")
+    if config.get("checksum") != _checksum(config):
+        raise FileError(f"{path} is damaged or was edited: its checksum does not match.")
+    return config
+
+
+def load_run(directory: PathLike) -> Run:
+    """Rebuild a run's model, with its weights, on the backend in force. Runs the code in `code/`, if there is any."""
+    config, folder = read_config(directory), as_path(directory)
+    with random.replay(random.get_state()):  # the weights that it draws are replaced at once
+        shape, outputs = input_shape(config["inputs"]), output_count(config["target"])
+        model = networks.build(config["settings"]["model"], shape, outputs, folder / CODE).model
+    checkpoint.load(_weights(folder), model)
+    with reading(folder / EXAMPLE, "an array", ValueError, EOFError) as file:
+        example = np.load(file)
+    return Run(model, example, config["target"].get("classes"), config)
+
+
+def _weights(folder: Path) -> Path:
+    if (folder / WEIGHTS).exists():
+        return folder / WEIGHTS
+    from minigrad.train import read_run
+
+    latest = read_run(folder).last_checkpoint if (folder / "run.json").exists() else None
+    if latest is None:
+        raise MissingFileError(
+            f"{folder} has no {WEIGHTS} and no checkpoint. Finish it with `minigrad train --resume`."
+        )
+    print_notes([f"The training in {folder} has not finished: these are the weights of {latest.name}."])
+    return latest

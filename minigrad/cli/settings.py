@@ -1,0 +1,79 @@
+"""The settings of a training, and where it is kept: what was typed, else what a resumed run holds, else a default."""
+
+import argparse
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from minigrad.cli.networks import short_name
+from minigrad.cli.sources import NAMED
+from minigrad.errors import ConfigError
+
+RUNS = Path("runs")
+LARGE = 20_000  # training samples
+
+# Together these decide the result, so a run can go on only with the same ones.
+DEFAULTS: dict[str, Any] = {
+    "model": None,
+    "epochs": None,
+    "batch_size": None,
+    "lr": 1e-3,
+    "seed": 0,
+    "augment": [],
+    "patience": None,
+    "target": None,
+    "inputs": None,
+    "task": None,
+    "holdout": 0.2,
+    "ignore": [],
+    "categorical": [],
+    "match_case": False,
+    "no_scaling": False,
+    "image_size": None,
+    "encoding": None,
+    "decimal": None,
+    "date_order": None,
+}
+
+
+def choose_directory(args: argparse.Namespace) -> Path:
+    """`--out`, or else runs/NAME, runs/NAME-2, ...: the first that is free, or to resume the last that is not."""
+    if args.out:
+        return Path(args.out).expanduser()
+    if args.overwrite:
+        raise ConfigError("--overwrite needs --out, to say which run to replace.")
+    name = Path(args.data).absolute().stem
+    candidates = (RUNS / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
+    taken = list(itertools.takewhile(Path.exists, candidates))
+    return taken[-1] if taken and args.resume else RUNS / (f"{name}-{len(taken) + 1}" if taken else name)
+
+
+def fill_in(args: argparse.Namespace, saved: Mapping[str, Any] | None) -> None:
+    """Give a value to each setting that does not depend on the data."""
+    for name, default in DEFAULTS.items():
+        typed = getattr(args, name)
+        if typed is None:
+            setattr(args, name, default if saved is None else saved.get(name, default))
+        elif saved is not None and (short_name(typed) if name == "model" else typed) != saved.get(name, default):
+            raise ConfigError(
+                f"The run was started with --{name.replace('_', '-')} {saved.get(name)}, and cannot go on with "
+                f"{typed}. Leave the option out, or start a new run with another --out."
+            )
+    if not 0 < args.lr <= 1:
+        raise ConfigError(f"--lr must be above 0 and at most 1, not {args.lr}.")
+    args.model = args.model or ("cnn" if args.data not in NAMED and Path(args.data).is_dir() else "mlp")
+
+
+def fill_in_recipe(args: argparse.Namespace, rows: int) -> None:
+    """Choose the epochs and the batch size that were not given, by the size of the data."""
+    if args.data in ("fashion-mnist", "mnist") or rows >= LARGE:
+        epochs, batch_size = (3, 64) if args.model == "cnn" else (5, 128)
+    else:
+        epochs, batch_size = 30, 32
+    args.epochs, args.batch_size = args.epochs or epochs, args.batch_size or batch_size
+
+
+def to_save(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings as a run directory holds them."""
+    return {name: getattr(args, name) for name in DEFAULTS} | {"model": short_name(args.model)}

@@ -1,0 +1,139 @@
+"""`minigrad train`: read the data, build the network, fit it, and leave a directory that can predict."""
+
+import argparse
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import minigrad
+from minigrad import checkpoint, metrics, optim, random, schedule
+from minigrad import train as loop
+from minigrad.backend.arrays import to_numpy
+from minigrad.backend.choice import get_backend
+from minigrad.cli import networks, run_directory, settings
+from minigrad.cli.options import print_json, print_notes
+from minigrad.cli.problem import Problem, load_problem
+from minigrad.cli.scoring import BATCH_SIZE, in_words, loss_for, score
+from minigrad.data.augment import RandomFlip, RandomShift
+from minigrad.data.targets import output_count
+from minigrad.errors import ConfigError, ShapeError, StateError
+from minigrad.train import world
+
+
+@dataclass
+class Setup(loop.Callback):
+    """All that a training starts from. As a callback, it describes the run once the Learner holds its directory."""
+
+    directory: Path
+    problem: Problem
+    network: networks.Network
+    config: dict[str, Any]
+    example: np.ndarray
+
+    def on_start(self, progress: loop.Progress) -> None:
+        if progress.rank == 0:
+            run_directory.describe_run(self.directory, self.config, self.example, self.network.code)
+
+
+def train(args: argparse.Namespace) -> None:
+    """Run the command. Under MPI every rank does, and rank 0 alone prints and writes."""
+    started, ranks = time.perf_counter(), world.current()
+    with ranks.failing_together():
+        setup = _prepare(args, Path(ranks.agree(str(settings.choose_directory(args)))))
+    if ranks.rank == 0:
+        _announce(args, setup, ranks.size)
+    summary = _fit(args, setup)
+    if ranks.rank == 0:
+        _finish(args, setup, summary, started)
+
+
+def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
+    resumed = args.resume and (directory / run_directory.CONFIG).exists()
+    saved = run_directory.read_config(directory) if resumed else None
+    settings.fill_in(args, saved["settings"] if saved else None)
+    # A resumed run keeps the code that it began with.
+    model, folder = (saved["settings"]["model"], directory / run_directory.CODE) if saved else (args.model, Path())
+    random.seed(args.seed)
+
+    problem = load_problem(args)
+    settings.fill_in_recipe(args, problem.train.rows)
+    config = {
+        "minigrad": minigrad.__version__,
+        "data": {
+            "name": Path(args.data).absolute().name,
+            "train": problem.train.rows,
+            "held_out": problem.held_out.rows,
+        },
+        "settings": settings.to_save(args),
+        "inputs": problem.inputs,
+        "target": problem.target,
+    }
+    if saved and not _same_data(saved, config):
+        raise StateError(f"{args.data} is not the data that the run in {directory} began with, so it cannot go on.")
+
+    shape, outputs = run_directory.input_shape(problem.inputs), output_count(problem.target)
+    if args.augment and len(shape) != 3:
+        raise ConfigError(f"--augment changes images, but a sample of {args.data} has shape {shape}.")
+    network = networks.build(model, shape, outputs, folder)
+    example = to_numpy(next(iter(problem.held_out.loader(run_directory.EXAMPLE_ROWS, seed=0, prefetch=0)))[0])
+    if (found := getattr(network.model(example), "shape", None)) != (len(example), outputs):
+        raise ShapeError(f"{model} must give shape {(len(example), outputs)} for inputs {example.shape}, not {found}.")
+    return Setup(directory, problem, network, config, example)
+
+
+def _same_data(saved: dict[str, Any], config: dict[str, Any]) -> bool:
+    same_size = all(saved["data"][part] == config["data"][part] for part in ("train", "held_out"))
+    return same_size and saved["inputs"] == config["inputs"] and saved["target"] == config["target"]
+
+
+def _announce(args: argparse.Namespace, setup: Setup, ranks: int) -> None:
+    problem = setup.problem
+    print_notes(problem.notes)
+    print(f"{args.data}: {problem.train.rows:,} samples to train on, {problem.held_out.rows:,} held out.")
+    for deed in problem.deeds:
+        print(deed)
+    size = sum(parameter.data.size for parameter in setup.network.model.parameters().values())
+    where = f"the {get_backend()} backend" + (f" in {ranks} processes" if ranks > 1 else "")
+    print(f"Training {args.model} ({size:,} parameters) on {where}, in batches of {args.batch_size}.", flush=True)
+
+
+def _fit(args: argparse.Namespace, setup: Setup) -> loop.Summary:
+    problem, classes = setup.problem, setup.problem.target.get("classes")
+    changes = {"flip": RandomFlip(), "shift": RandomShift(max(1, setup.example.shape[-1] // 12))}
+    batches = problem.train.loader(args.batch_size, shuffle=True, augment=[changes[name] for name in args.augment])
+    learner = loop.Learner(
+        setup.network.model,
+        loss_for(problem.target),
+        optim.Adam(lr=schedule.Cosine(args.lr, num_iters=args.epochs * len(batches))),
+        metrics=[metrics.Accuracy() if classes else metrics.R2()],
+        directory=setup.directory,
+    )
+    summary = learner.fit(
+        batches,
+        problem.held_out.loader(BATCH_SIZE),
+        args.epochs,
+        args.resume,
+        overwrite=args.overwrite,
+        early_stopping=loop.EarlyStopping(args.patience) if args.patience else None,
+        checkpoints=loop.Checkpoints(every_seconds=args.checkpoint_every),
+        callbacks=[setup, *([loop.TensorBoard()] if args.tensorboard else [])],
+        about={"data": setup.config["data"]["name"], "model": networks.short_name(args.model), "classes": classes},
+    )
+    # A test set that came with the data must not choose the weights that it then scores.
+    if problem.own_split or args.patience:
+        learner.restore("best")
+    return summary
+
+
+def _finish(args: argparse.Namespace, setup: Setup, summary: loop.Summary, started: float) -> None:
+    model, problem = setup.network.model, setup.problem
+    checkpoint.save(setup.directory / run_directory.WEIGHTS, model)
+    scores = score(model, problem.held_out, problem.target)
+    chosen = "of the epoch with the lowest held-out loss" if problem.own_split or args.patience else "of the last epoch"
+    print(f"Held out: {in_words(scores)}.\nThe model {chosen} is in {setup.directory}.")
+    if args.json:
+        facts = {"task": problem.target["task"], "epochs": len(summary.history), "directory": str(setup.directory)}
+        print_json({**scores, "seconds": round(time.perf_counter() - started, 3), "backend": get_backend(), **facts})
