@@ -116,7 +116,8 @@ class MultiheadAttention(Module):
             q = self.rotary._rotate(q, self._first_query(q, k))
         mask = additive_mask(self, mask, q, k.shape[2])
         settings = mask, self.causal, self.head_dim**-0.5, dropout_p, random.next_key() if dropout_p else 0
-        return HeadsTrace(q, k, v, *attention(q, k, v, *settings), *settings)
+        y, logsumexp = attention(q, k, v, *settings)
+        return HeadsTrace(q, k, v, y, logsumexp, *settings)
 
     def _first_query(self, q: Array, k: Array) -> int:
         return k.shape[2] - q.shape[2] if self.causal else cache.first_position()
@@ -150,7 +151,8 @@ class MultiheadAttention(Module):
     def _project_cached(self, inputs: tuple[Array, ...], mask: Any) -> tuple[Array, Array, Array]:
         """`_project` behind a cache: self-attention appends its keys and values, and cross-attention reuses them."""
         past = cache.recall(self)
-        memory = () if all(x is inputs[0] for x in inputs) else inputs[1:]
+        in_step = self.causal and inputs[0].shape[1] == inputs[-1].shape[1]  # each new query brings its own key
+        memory = () if in_step or all(x is inputs[0] for x in inputs) else inputs[1:]
         if not memory and not self.causal and getattr(mask, "attn_mask", None) is None:
             raise ConfigError(f"{locate(self)} lets tokens see later ones, so it cannot be cached. Pass causal=True.")
         if past is not None and len(past.keys) != len(inputs[0]):

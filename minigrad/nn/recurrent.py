@@ -120,7 +120,8 @@ class Recurrent(Module):
         x, lengths, size = trace.sweeps[0].x, trace.lengths, self.hidden_size
         shape = (*x.shape[:2], self._directions * size)
         dy = xp(x).zeros(shape, x.dtype) if dy is None else as_gradient(self, dy, x, shape)
-        dstates, grads = self._split_state(dstate, x), {}
+        dstates = self._split_state(dstate, x)
+        grads: Grads = {}
         for layer in reversed(range(self.num_layers)):
             dx: Any = None
             for reverse in range(self._directions):

@@ -72,6 +72,14 @@ def test_cross_attention_projects_a_memory_once_and_a_new_one_afresh(backend):
     assert_close(first.extend(layer, (X[:, 3:], -memory, memory))[0], layer((X, -memory, memory))[:, 3:])
 
 
+def test_causal_attention_with_separate_keys_and_values(backend):
+    layer, cache = nn.MultiheadAttention(8, 2, vdim=3, causal=True, rotary=True), nn.KVCache()
+    inputs = X, MEMORY, X[..., :3]
+    for piece in PIECES:
+        y, cache = cache.extend(layer, tuple(x[:, piece] for x in inputs))
+        assert_close(y, layer(inputs)[:, piece])
+
+
 def test_one_prompt_can_be_continued_in_several_ways(backend):
     model = MODELS["learned"]()
     before, (_, prompt) = model(IDS), nn.KVCache().extend(model, IDS[:, :4])
