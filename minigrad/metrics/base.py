@@ -32,6 +32,7 @@ class Pooled:
 
     name: str
     higher_is_better = True
+    _quick = True  # whether `compute` is cheap enough for a live display
 
     def __init__(self, *, name: str | None = None) -> None:
         self.name = name or self.name
@@ -72,7 +73,7 @@ class Pooled:
     def _absorb(self, sums: Mapping[str, Any]) -> None:
         """Add a batch's sums, or what `_export` gave."""
         totals = self._sums
-        self._sums = {name: self._add(totals[name], new) if name in totals else new for name, new in sums.items()} or totals
+        totals |= {name: self._add(totals[name], new) if name in totals else new for name, new in sums.items()}
 
     def _add(self, total: Any, new: Any) -> Any:
         if getattr(total, "shape", ()) != getattr(new, "shape", ()):

@@ -38,6 +38,7 @@ class AUROC(Classification):
     """
 
     name = "auroc"
+    _quick = False
 
     def reset(self) -> None:
         self._batches: list[Mapping[str, Array]] = []

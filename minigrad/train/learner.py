@@ -1,25 +1,46 @@
 """The Learner: a model, a loss and an optimizer, and the loop around them."""
 
-import time
+import copy
 from collections.abc import Iterable, Mapping, Sequence
-from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
-from minigrad.backend.arrays import to_numpy
-from minigrad.metrics.base import Metric
+from minigrad import checkpoint, random
+from minigrad.backend import faults
+from minigrad.checks import child_module, real_number, whole_number
+from minigrad.errors import BackendError, ConfigError, MissingFileError
+from minigrad.metrics.base import Metric, Pooled
 from minigrad.module import Module
-from minigrad.train.steps import Step, Supervised
-
-
-class Summary(NamedTuple):
-    status: str
-    history: list[dict[str, Any]]
-    steps: int
-    seconds: float
+from minigrad.records.atomic import PathLike, as_path
+from minigrad.train import evaluation, lr_finder, world
+from minigrad.train.batches import check_source, count_rows
+from minigrad.train.callbacks import Callback
+from minigrad.train.checkpoints import Checkpoints, synchronize
+from minigrad.train.divergence import DivergenceError
+from minigrad.train.journal import tell
+from minigrad.train.loop import Loop
+from minigrad.train.optimizers import as_optimizer
+from minigrad.train.plan import Plan
+from minigrad.train.runs import read_run
+from minigrad.train.steps import Step, Steps
+from minigrad.train.stopping import EarlyStopping, Interrupter
+from minigrad.train.summary import Summary
+from minigrad.train.tally import Tally, check_metrics
+from minigrad.train.updater import Updater
 
 
 class Learner:
-    """Trains a model."""
+    """Trains and evaluates a model. Under `mpiexec`, the ranks share every batch of `fit` and `evaluate`.
+
+    Args:
+        model: The module to train, in place.
+        loss: `loss(y, target) -> (value, dy)`. Steps of your own need none.
+        optimizer: An optimizer, or a dict of them by the names of the model's children.
+        metrics: What to measure beside the loss.
+        directory: Where `fit` keeps its log and checkpoints. Without one it writes nothing.
+        accumulate: How many batches make one update. The result is that of one large batch.
+        train_step: `f(model, batch) -> TrainOutput`, in place of forward, loss and backprop on `(x, target)`.
+        inference_step: The same without gradients, for validation and `evaluate`.
+    """
 
     def __init__(
         self,
@@ -27,20 +48,39 @@ class Learner:
         loss: Any = None,
         optimizer: Any = None,
         metrics: Sequence[Metric] = (),
-        directory: str | PathLike[str] | None = None,
+        directory: PathLike | None = None,
         accumulate: int = 1,
         *,
         train_step: Step[Any, Any] | None = None,
         inference_step: Step[Any, Any] | None = None,
     ) -> None:
-        self.model, self.loss, self.optimizer, self.metrics = model, loss, optimizer, list(metrics)
-        self.inference_step = inference_step or Supervised(loss).infer
+        self.model = child_module(self, model)
+        self.loss, self.optimizer = loss, optimizer
+        self.metrics = list(metrics) if isinstance(metrics, Iterable) else [metrics]
+        self.directory = None if directory is None else as_path(directory)
+        self.accumulate = whole_number(self, "accumulate", accumulate)
+        self.train_step, self.inference_step = train_step, inference_step
+        self._updater: Updater | None = None  # of `step`
+        self._epochs_run, self._fitting = 0, False
+        self._steps()
+        if optimizer is not None:
+            as_optimizer(model, optimizer)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):  # a new optimizer or loss, say, between two stages of training
+            self._updater = None
+        super().__setattr__(name, value)
 
     def step(self, x: Any, target: Any = None) -> Any:
-        y, trace = self.model.traced_forward(x)
-        value, dy = self.loss(y, target)
-        self.optimizer.step(self.model, self.model.backprop_params(trace, dy))
-        return value
+        """Train on one batch, and return its loss. A step of your own gets `x`, or `(x, target)`, as its batch.
+
+        With `accumulate`, every so many calls make one update. Under `mpiexec` each rank passes its own rows.
+        """
+        try:
+            return (self._updater or self._start_stepping()).step(x, target)
+        except MemoryError:
+            with faults.explain_out_of_memory(count_rows(x)):
+                raise
 
     def fit(
         self,
@@ -50,31 +90,131 @@ class Learner:
         resume: bool = False,
         *,
         overwrite: bool = False,
-        early_stopping: Any = None,
-        checkpoints: Any = None,
-        callbacks: Sequence[Any] = (),
-        interrupter: Any = None,
+        early_stopping: EarlyStopping | None = None,
+        checkpoints: Checkpoints | None = None,
+        callbacks: Sequence[Callback] = (),
+        interrupter: Interrupter | None = None,
         progress: bool = True,
         about: Mapping[str, Any] | None = None,
     ) -> Summary:
-        history, steps, start = [], 0, time.perf_counter()
-        for epoch in range(1, epochs + 1):
-            losses = [float(self.step(x, y)) for x, y in train]
-            steps += len(losses)
-            scores = {} if valid is None else {f"valid_{k}": v for k, v in self.evaluate(valid).items()}
-            history.append({"epoch": epoch, "loss": sum(losses) / len(losses), **scores})
-        return Summary("finished", history, steps, time.perf_counter() - start)
+        """Train for `epochs` in all. Ctrl-C and SIGTERM finish the step, save, and then end the program.
+
+        Args:
+            train: A `data.Loader`, or any iterable of batches.
+            valid: The same, to be evaluated after each epoch.
+            epochs: The length of the whole run, resumed or not.
+            resume: Go on from the newest checkpoint in the directory, exactly as if the run had never stopped.
+            overwrite: Replace the run that is in the directory.
+            early_stopping: When to give up on improvement.
+            checkpoints: When to save, and what to keep. By default each epoch, the last two and the best.
+            callbacks: Code of your own, and `Snapshots` or `TensorBoard`.
+            interrupter: Lets another thread stop the run.
+            progress: Whether to show the run and its summary on standard output.
+            about: Anything that JSON can hold, to be kept with the run.
+
+        Raises:
+            DivergenceError: A loss or gradient was not finite. The model is as it was before that step.
+        """
+        steps = self._steps(training=True, inference=valid is not None)
+        plan = Plan(
+            train=train,
+            valid=valid,
+            epochs=whole_number(self, "epochs", epochs),
+            resume=resume,
+            overwrite=overwrite,
+            early_stopping=early_stopping,
+            checkpoints=checkpoints or Checkpoints(),
+            callbacks=list(callbacks) if isinstance(callbacks, Iterable) else [callbacks],
+            interrupter=interrupter or Interrupter(),
+            show=progress,
+            about=about,
+            directory=None if self.directory is None else as_path(self.directory),
+            metrics=self.metrics,
+            accumulate=whole_number(self, "accumulate", self.accumulate),
+        )
+        if steps.supervised and steps.supervised_inference:  # steps of the user's own may yet bring extras
+            plan.check_watched(plan.directions())
+        self._settle()
+        loop = Loop(plan, self.model, steps, self.optimizer, _all_ranks())
+        self._fitting = True
+        try:
+            return loop.run(self._epochs_run)
+        finally:
+            self._fitting, self._updater = False, None
+            self._epochs_run = max(self._epochs_run, loop.place.epochs_before + len(loop.place.history))
 
     def evaluate(self, batches: Iterable[Any]) -> dict[str, Any]:
-        total = weight = 0.0
-        for metric in self.metrics:
-            metric.reset()
-        for batch in batches:
-            out = self.inference_step(self.model, batch)
-            total, weight = total + float(out.loss) * out.denominator, weight + out.denominator
-            for metric in self.metrics:
-                metric.update(out.output, out.target)
-        return {"loss": total / weight, **{metric.name: metric.compute() for metric in self.metrics}}
+        """The loss and each metric by name, over a `data.Loader` or any iterable of batches. Changes nothing."""
+        steps = self._steps(inference=True)
+        check_source("batches", batches)
+        self._settle()
+        # Called from a callback, it must leave the running metrics of the epoch alone.
+        metrics = copy.deepcopy(self.metrics, {id(self.model): self.model}) if self._fitting else self.metrics
+        ranks = world.current() if world.current().all_present() else world.ALONE
+        with ranks.failing_together():
+            return evaluation.evaluate(self.model, steps, batches, Tally(metrics, ranks, steps.summed)) or {}
 
     def predict(self, x: Any, batch_size: int = 256) -> Any:
-        return to_numpy(self.model(x))
+        """The model's outputs as NumPy arrays, for all rows of an array, a tuple of arrays or a `data.Loader`."""
+        self._settle()
+        return evaluation.predict(self.model, x, whole_number(self, "batch_size", batch_size))
+
+    def restore(self, which: Literal["best", "last"] = "best") -> None:
+        """Load the weights of the best or the last checkpoint in the directory."""
+        if which not in ("best", "last") or self.directory is None:
+            raise ConfigError("`restore` takes 'best' or 'last', and needs a Learner with a `directory`.")
+        ranks = world.current() if world.current().all_present() else world.ALONE
+        with ranks.failing_together():
+            if ranks.rank == 0:
+                run = read_run(self.directory)
+                path = run.best_checkpoint if which == "best" else run.last_checkpoint
+                if path is None:
+                    raise MissingFileError(f"The run in {self.directory} has no {which} checkpoint.")
+                checkpoint.load(path, self.model)
+            synchronize(ranks, self.model)
+
+    def find_lr(
+        self, train: Iterable[Any], start: float = 1e-6, end: float = 10.0, steps: int = 100
+    ) -> lr_finder.RateSearch:
+        """Train a copy at rates that grow from `start` to `end`, and suggest one. Changes nothing."""
+        check_source("train", train)
+        if not 0 < real_number(self, "start", start) < real_number(self, "end", end):
+            raise ConfigError(f"The rate must grow from a start above 0, not from {start} to {end}.")
+        whole_number(self, "steps", steps, least=2)
+        own_steps, ranks = self._steps(training=True), _all_ranks()
+        self._settle()
+        model, optimizer = copy.deepcopy((self.model, self.optimizer))
+        updater = Updater(model, own_steps, as_optimizer(model, optimizer), self.accumulate, ranks, tell)
+        with random.replay(random.get_state()), ranks.failing_together(DivergenceError):
+            synchronize(ranks, model, optimizer)
+            return lr_finder.search(updater, train, start, end, steps)
+
+    def _steps(self, training: bool = False, inference: bool = False) -> Steps:
+        """The steps, once all that they need is known to be there."""
+        steps = Steps(self.loss, self.train_step, self.inference_step)
+        if training and not steps.can_train:
+            raise ConfigError("To train, a Learner needs a `loss` or a `train_step`.")
+        if inference and not steps.can_infer:
+            raise ConfigError("To validate or evaluate, a Learner needs a `loss` or an `inference_step`.")
+        check_metrics(self.metrics)
+        for metric in self.metrics:
+            if isinstance(metric, Pooled):
+                metric._adapt(self.loss)
+        return steps
+
+    def _start_stepping(self) -> Updater:
+        steps, optimizer, ranks = self._steps(training=True), as_optimizer(self.model, self.optimizer), _all_ranks()
+        synchronize(ranks, self.model, self.optimizer)
+        self._updater = Updater(self.model, steps, optimizer, self.accumulate, ranks, tell)
+        return self._updater
+
+    def _settle(self) -> None:
+        """Raise what a GPU has noted during the last calls of `step`."""
+        if self._updater is not None:
+            self._updater.settle()
+
+
+def _all_ranks() -> world.World:
+    if not world.current().all_present():
+        raise BackendError("Another rank's program has ended, but every rank must take part in training.")
+    return world.current()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from minigrad.errors import DataError
+from minigrad.errors import DataError, InputTypeError
 from minigrad.module import Module
 from minigrad.trees import Grads
 
@@ -28,21 +28,30 @@ class Step(Protocol[Batch_contra, Output_co]):
     def __call__(self, model: Any, batch: Batch_contra, /) -> TrainOutput[Output_co]: ...
 
 
-class Supervised:
-    """The default steps. A batch is `(x, target)`; with more items, all but the last are the model's input."""
+class Steps:
+    """A Learner's two steps. Where none is given, a batch is `(x, target)` and `loss` judges the model's output."""
 
-    def __init__(self, loss: Any) -> None:
+    def __init__(self, loss: Any, train: Step[Any, Any] | None, infer: Step[Any, Any] | None) -> None:
+        for name, given in {"loss": loss, "train_step": train, "inference_step": infer}.items():
+            if given is not None and (isinstance(given, type) or not callable(given)):
+                fix = f"Call it: {given.__name__}()." if isinstance(given, type) else "It must be callable."
+                raise InputTypeError(f"A Learner got {given!r} as its {name}. {fix}")
         self.loss = loss
-        self._reduced = getattr(loss, "reduction", "mean") != "none"
+        self.supervised, self.supervised_inference = train is None, infer is None
+        self.can_train, self.can_infer = (loss is not None or step is not None for step in (train, infer))
+        self.train: Step[Any, Any] = train or self._train
+        self.infer: Step[Any, Any] = infer or self._infer
+        self._reduction = getattr(loss, "reduction", "mean")
         self._denominator = getattr(loss, "denominator", None)
+        self.summed = train is None and self._reduction in ("sum", "none")
 
-    def train(self, model: Module, batch: Any) -> TrainOutput[Any]:
+    def _train(self, model: Module, batch: Any) -> TrainOutput[Any]:
         x, target = split(batch)
         y, trace = model.traced_forward(x)
         value, dy = self.loss(y, target)
         return self._output(model.backprop_params(trace, dy), value, y, target)
 
-    def infer(self, model: Module, batch: Any) -> TrainOutput[Any]:
+    def _infer(self, model: Module, batch: Any) -> TrainOutput[Any]:
         x, target = split(batch)
         y = model.forward(x)
         value = self.loss.forward(y, target) if hasattr(self.loss, "forward") else self.loss(y, target)[0]
@@ -50,7 +59,20 @@ class Supervised:
 
     def _output(self, grads: Grads | None, value: Any, y: Any, target: Any) -> TrainOutput[Any]:
         denominator = self._denominator(y, target) if self._denominator else None
-        return TrainOutput(grads, value if self._reduced else value.sum(), y, target, denominator)
+        return TrainOutput(grads, value.sum() if self._reduction == "none" else value, y, target, denominator)
+
+
+def checked(out: Any, training: bool) -> TrainOutput[Any]:
+    """What a step returned. An inference step may also give a plain `(loss, output, target)`."""
+    if type(out) is tuple and len(out) == 3 and not training:
+        out = TrainOutput(None, *out)
+    if not isinstance(out, TrainOutput):
+        raise InputTypeError(f"A step must return mg.TrainOutput(grads, loss, output, target), not {type(out)}.")
+    if training and not isinstance(out.grads, dict):
+        raise InputTypeError(f"A training step's `grads` must be a dict, as `backprop` gives, not {type(out.grads)}.")
+    if getattr(out.loss, "shape", ()) != () or not hasattr(out.loss, "__float__"):
+        raise InputTypeError(f"A step's `loss` must be one number, the mean over the batch, not {out.loss!r}.")
+    return out
 
 
 def split(batch: Any) -> tuple[Any, Any]:
