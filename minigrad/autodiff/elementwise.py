@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autodiff.pairs import Pair, is_float, override, pair
-from minigrad.autodiff.tensor import FOLLOWED, OVERRIDES, Tensor, made, value
+from minigrad.autodiff.overrides import OVERRIDES, override
+from minigrad.autodiff.pairs import Pair, is_float, pair
+from minigrad.autodiff.tensor import FOLLOWED, Tensor, made, value
 from minigrad.backend.arrays import Array, as_features, beside, xp
-from minigrad.errors import UnsupportedError
 from minigrad.operands import Operand, leaves
 from minigrad.ops import activations, arithmetic, linear
 from minigrad.parameter import operand
@@ -86,8 +86,6 @@ def stop_gradient(x: Any) -> Any:
 
 @override(np.astype)
 def astype(x: Any, dtype: DTypeLike, copy: bool = True) -> Any:
-    if np.dtype(dtype).kind == "c":
-        raise UnsupportedError("The tape has no complex numbers.")
     return _astype(x, np.dtype(dtype))
 
 

@@ -1,14 +1,16 @@
 """Indexing of every kind on Tensors, and the NumPy functions that are indexing in disguise."""
 
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad.autodiff.elementwise import array_like, astype, where
-from minigrad.autodiff.pairs import override, pair
+from minigrad.autodiff.overrides import OVERRIDES, override
+from minigrad.autodiff.pairs import pair
 from minigrad.autodiff.shapes import broadcast_to, concatenate, expand_dims, integers, moveaxis, reshape, swapaxes
-from minigrad.autodiff.tensor import OVERRIDES, value
+from minigrad.autodiff.tensor import value
 from minigrad.backend.arrays import beside, to_numpy, xp
 from minigrad.errors import ConfigError, UnsupportedError
 from minigrad.ops import indexing as ops
@@ -45,7 +47,7 @@ def _indices(indices: Any, x: Any) -> Any:
     return beside(indices if indices.size or indices.dtype == bool else indices.astype(np.int64), value(x))
 
 
-@override("getitem")
+@override(operator.getitem)
 def getitem(x: Any, index: Any) -> Any:
     return _getitem(x, *_items(index, x))
 

@@ -1,16 +1,18 @@
 """A forward and its backward, joined into one function that the tape can record."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-from minigrad.autodiff.tensor import FOLLOWED, OVERRIDES, Step, Tensor, as_array, made
+import numpy as np
+
+from minigrad.autodiff.overrides import OVERRIDES
+from minigrad.autodiff.tensor import FOLLOWED, Step, Tensor, as_array, made
 from minigrad.backend.arrays import xp
 from minigrad.errors import InputTypeError, UnsupportedError
 from minigrad.operands import Operand
 from minigrad.parameter import operand
 
 Function = Callable[..., Any]
-F = TypeVar("F", bound=Function)
 
 
 class Pair:
@@ -51,15 +53,20 @@ class Pair:
             return ((arg, grad) for arg, need, grad in zip(args, needs, grads, strict=False) if need)
 
         step = Step(self.name, args, backward, len(ys)) if sources else None
-        return tuple(
-            [
-                made(y, sources, step, i) if sources & FOLLOWED or is_float(y) else y
-                for i, y in enumerate(map(as_array, ys))
-            ]
-        )
+        return tuple([_output(y, sources, step, slot) for slot, y in enumerate(ys)])
 
     def __repr__(self) -> str:
         return f"Pair({self.name!r})"
+
+
+def _output(y: Any, sources: int, step: Step | None, slot: int) -> Any:
+    """Floats become Tensors. Whole numbers and truths have no gradient, and stay plain arrays."""
+    y = as_array(y)
+    if is_float(y) or sources & FOLLOWED:
+        return made(y, sources, step, slot)
+    if np.iscomplexobj(y):
+        raise UnsupportedError("The tape has no complex numbers.")
+    return y
 
 
 def pair(
@@ -92,16 +99,6 @@ def pair(
     if overrides is not None:
         OVERRIDES[overrides] = joined
     return joined
-
-
-def override(*functions: Any) -> Callable[[F], F]:
-    """Run the decorated function in place of these NumPy functions when one of their arguments is a Tensor."""
-
-    def register(replacement: F) -> F:
-        OVERRIDES.update(dict.fromkeys(functions, replacement))
-        return replacement
-
-    return register
 
 
 def is_float(x: Any) -> bool:

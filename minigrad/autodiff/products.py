@@ -10,10 +10,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad.autodiff.elementwise import array_like, astype
 from minigrad.autodiff.indexing import diagonal
-from minigrad.autodiff.pairs import override, pair
+from minigrad.autodiff.overrides import OVERRIDES, override
+from minigrad.autodiff.pairs import pair
 from minigrad.autodiff.reductions import total
 from minigrad.autodiff.shapes import broadcast_to, expand_dims, reshape, stack, transpose
-from minigrad.autodiff.tensor import OVERRIDES
 from minigrad.errors import ConfigError, ShapeError, UnsupportedError
 from minigrad.ops import matrices as ops
 
@@ -63,9 +63,10 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 @override(np.dot)
 def _dot(a: Any, b: Any) -> Any:
-    if not np.ndim(a) or not np.ndim(b):
+    a, b = _alike(a, b)
+    if not a.ndim or not b.ndim:
         return a * b
-    return matmul(a, b) if np.ndim(b) <= 2 else _tensordot(a, b, (-1, -2))
+    return matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
 @override(np.kron)

@@ -8,9 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad.autodiff.elementwise import astype, floats, stop_gradient, where
 from minigrad.autodiff.indexing import getitem, take_along_axis
-from minigrad.autodiff.pairs import Function, Pair, override, pair
+from minigrad.autodiff.overrides import OVERRIDES, override
+from minigrad.autodiff.pairs import Function, Pair, pair
 from minigrad.autodiff.shapes import reshape
-from minigrad.autodiff.tensor import OVERRIDES, value
+from minigrad.autodiff.tensor import value
 from minigrad.backend.arrays import xp
 from minigrad.errors import UnsupportedError
 from minigrad.operands import map_leaves

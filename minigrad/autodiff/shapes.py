@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad.autodiff.elementwise import array_like
-from minigrad.autodiff.pairs import Function, override, pair
-from minigrad.autodiff.tensor import OVERRIDES
+from minigrad.autodiff.overrides import OVERRIDES, override
+from minigrad.autodiff.pairs import Function, pair
 from minigrad.errors import ShapeError
 from minigrad.ops import shapes as ops
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from minigrad.autodiff.overrides import OVERRIDES
 from minigrad.autodiff.pairs import filled, is_float
-from minigrad.autodiff.tensor import OVERRIDES, PARAMETER, Step, Tensor, made, value
+from minigrad.autodiff.tensor import PARAMETER, Step, Tensor, made, value
 from minigrad.backend.arrays import Array
 from minigrad.errors import ShapeError, StateError
 from minigrad.module import Module, inference, walk

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autodiff.overrides import OVERRIDES, run_override
 from minigrad.backend.arrays import Array, as_features, beside, on_gpu, xp
 from minigrad.errors import InputTypeError, ShapeError, StateError, UnsupportedError
 from minigrad.operands import CREATORS, Operand, recorder
 from minigrad.ops.linear import add
-from minigrad.ops.shapes import broadcast_backward
+from minigrad.ops.shapes import broadcast_backward, broadcasts
 
 # What a Tensor was computed from, as bits. A walk for one kind skips every step that has only the other.
 INPUT, PARAMETER = 1, 2
 FOLLOWED = 4  # for export: steps without a derivative, such as comparisons, are recorded too
-
-OVERRIDES: dict[Any, Callable[..., Any]] = {}  # a NumPy function, and what runs in its place on a Tensor
 
 Backward = Callable[[list[Any], int], Iterable[tuple[Any, Any]]]
 
@@ -104,7 +104,7 @@ class Tensor(Operand):
         return OVERRIDES[np.astype](self, dtype)
 
     def __getitem__(self, index: Any) -> Any:
-        return OVERRIDES["getitem"](self, index)
+        return run_override(operator.getitem, (self, index), {})
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise UnsupportedError(
@@ -117,14 +117,19 @@ class Tensor(Operand):
             raise UnsupportedError(
                 f"np.{ufunc.__name__} cannot write a Tensor into an array. For `a += b`, write `a = a + b`."
             )
-        return _override(function, inputs, kwargs)
+        return run_override(function, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in CREATORS:
             return function(*args, **kwargs, like=self.data)
-        return _override(function, args, kwargs)
+        return run_override(function, args, kwargs)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if self.sources & FOLLOWED:
+            raise UnsupportedError(
+                "It makes a plain array of a value that depends on the input, or indexes a plain array with one. "
+                "Keep such a table in a Buffer, or use functional.embedding."
+            )
         if self.sources:
             raise UnsupportedError(
                 "A Tensor cannot become a plain array: its gradient would be lost. Join Tensors with np.stack, not "
@@ -156,7 +161,7 @@ class Tensor(Operand):
 
     def _read(self) -> Array:
         if self.sources & FOLLOWED:
-            raise UnsupportedError("The model makes a Python number or an `if` of an array's values. Use np.where.")
+            raise UnsupportedError("It makes a Python number, or an `if`, of the input's values. Use np.where.")
         return self.data
 
     def _enter(self, module: Any, x: Any) -> Any:
@@ -236,29 +241,7 @@ def _fit(grad: Any, x: Array, step: Step) -> Array:
     if type(grad) is not type(x):
         grad = beside(grad, x)
     if grad.shape != x.shape:
-        if grad.ndim < x.ndim or any(n not in (1, m) for n, m in zip(x.shape[::-1], grad.shape[::-1], strict=False)):
+        if not broadcasts(x.shape, grad.shape):
             raise ShapeError(f"The backward of {step.name} gave shape {grad.shape} for an input of shape {x.shape}.")
         grad = as_array(broadcast_backward(grad, x.shape))
     return grad if grad.dtype == x.dtype else grad.astype(x.dtype)
-
-
-def _override(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if function not in OVERRIDES:
-        raise UnsupportedError(
-            f"{_name(function)} has no derivative on the tape. Write it with other functions, register one with "
-            "autodiff.pair, or pass `tensor.data` if no gradient should flow through it."
-        )
-    try:
-        return OVERRIDES[function](*args, **kwargs)
-    except TypeError as error:
-        # Only a call that never began, because of an argument that the override lacks, has no deeper frame.
-        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
-            raise
-        raise UnsupportedError(f"{_name(function)} cannot take these arguments on the tape: {error}.") from None
-
-
-def _name(function: Any) -> str:
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, np.ufunc):
-        return f"numpy.{owner.__name__}.{function.__name__}"
-    return f"{getattr(function, '__module__', 'ufunc')}.{function.__name__}"

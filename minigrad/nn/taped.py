@@ -1,6 +1,7 @@
 """A module whose `backprop` is worked out by the tape."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from minigrad.autodiff.pairs import is_float
 from minigrad.autodiff.tape import Tape, run_on, seeds
@@ -16,7 +17,8 @@ from minigrad.trees import Grads
 __all__ = ["Taped"]
 
 
-class TapedTrace(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class TapedTrace:
     x: Any  # the input, with a Tensor for each float array
     y: Any  # the output as Tensors, from which the whole graph hangs
     tape: Tape

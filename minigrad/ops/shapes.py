@@ -28,6 +28,11 @@ def broadcast(x: Array, shape: Shape) -> Array:
     return xp(x).broadcast_to(x, shape)
 
 
+def broadcasts(small: Shape, large: Shape) -> bool:
+    """Whether an array of the one shape can be broadcast to the other."""
+    return len(small) <= len(large) and all(n in (1, m) for n, m in zip(small[::-1], large[::-1], strict=False))
+
+
 def broadcast_backward(dy: Array, x_shape: Shape) -> Array:
     """An entry that was used many times gets the sum of their gradients."""
     new = dy.ndim - len(x_shape)

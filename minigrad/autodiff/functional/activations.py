@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_index
-
 from minigrad import random
 from minigrad.autodiff import elementwise
 from minigrad.autodiff.elementwise import floats
+from minigrad.autodiff.functional.arguments import axis_of
 from minigrad.autodiff.pairs import Function, pair
 from minigrad.errors import ConfigError, ShapeError
 from minigrad.operands import recorder
@@ -89,7 +88,7 @@ def softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
 def glu(x: Any, axis: int = -1) -> Any:
     """y = a · σ(b), where a and b are the halves of x along `axis`."""
     x = floats(x)
-    axis = normalize_axis_index(axis, x.ndim)
+    axis = axis_of(x, axis)
     if x.shape[axis] % 2:
         raise ShapeError(f"glu needs an even size along axis {axis}, to cut in two, but got shape {x.shape}.")
     return _glu(x, axis)
@@ -98,13 +97,13 @@ def glu(x: Any, axis: int = -1) -> Any:
 def softmax(x: Any, axis: int = -1) -> Any:
     """y = exp(x) / Σ exp(x) along `axis`."""
     x = floats(x)
-    return _softmax(x, normalize_axis_index(axis, x.ndim))
+    return _softmax(x, axis_of(x, axis))
 
 
 def log_softmax(x: Any, axis: int = -1) -> Any:
     """y = x − log Σ exp(x) along `axis`."""
     x = floats(x)
-    return _log_softmax(x, normalize_axis_index(axis, x.ndim))
+    return _log_softmax(x, axis_of(x, axis))
 
 
 def dropout(x: Any, p: float = 0.5, training: bool | None = None) -> Any:

@@ -27,6 +27,13 @@ def optional(function: str, name: str, array: Any, shape: Sizes, like: Any) -> A
     return array
 
 
+def axis_of(x: Any, axis: int) -> int:
+    """`axis` counted from the start. Refuses one that `x` lacks."""
+    if not -x.ndim <= axis < x.ndim:
+        raise ShapeError(f"An array of shape {x.shape} has no axis {axis}.")
+    return int(axis % x.ndim)
+
+
 def each_axis(name: str, given: Any, rank: int, least: int = 1) -> Sizes:
     """A whole number for each spatial axis, out of one for all or one for each."""
     sizes = tuple(given) if isinstance(given, (tuple, list, np.ndarray)) else (given,) * rank

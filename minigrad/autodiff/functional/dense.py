@@ -4,10 +4,9 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad.autodiff.elementwise import array_like, astype, floats
-from minigrad.autodiff.functional.arguments import has_gradient, optional, require
+from minigrad.autodiff.functional.arguments import axis_of, has_gradient, optional, require
 from minigrad.autodiff.pairs import Pair, pair
 from minigrad.autodiff.shapes import broadcast_to, reshape
 from minigrad.backend.arrays import Array, beside
@@ -17,6 +16,7 @@ from minigrad.ops import linear as linear_ops
 from minigrad.ops import norm as ops
 from minigrad.ops.channels import per_channel
 from minigrad.ops.indices import check_indices
+from minigrad.ops.shapes import broadcasts
 
 _linear = Pair(
     "linear",
@@ -66,20 +66,20 @@ _layer_norm = pair(
 _rms_norm = pair(ops.rms_norm, lambda dy, y, x, weight, eps: ops.rms_norm_backward(dy, x, y[1], weight), outputs=1)
 
 
+def _vector(function: str, values: Any, shape: tuple[int, ...]) -> Any:
+    if values.shape != shape:
+        require(broadcasts(values.shape, shape), function, f"a weight and bias that broadcast to {shape}", one=values)
+        values = broadcast_to(values, shape)
+    return values if len(shape) == 1 else reshape(values, -1)
+
+
 def _over_last_axes(name: str, joined: Any, x: Any, axis: int, eps: float, *affine: Any) -> Any:
     """Run a norm of the last axis on the axes from `axis` onwards, merged into one."""
     x = floats(x)
-    axis = normalize_axis_index(axis, x.ndim)
-    shape, merged = x.shape[axis:], axis < x.ndim - 1
-    vectors = []
-    for values in affine:
-        if values is not None:
-            values = floats(values, x)
-            values = optional(
-                name, "weight and bias", broadcast_to(values, shape) if values.size < prod(shape) else values, shape, x
-            )
-        vectors.append(reshape(values, -1) if merged and values is not None else values)
-    if not merged:
+    axis = axis_of(x, axis)
+    shape = x.shape[axis:]
+    vectors = [None if values is None else _vector(name, floats(values, x), shape) for values in affine]
+    if len(shape) == 1:
         return joined(x, *vectors, float(eps))
     return reshape(joined(reshape(x, (*x.shape[:axis], prod(shape))), *vectors, float(eps)), x.shape)
 

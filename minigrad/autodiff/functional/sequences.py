@@ -17,6 +17,7 @@ from minigrad.errors import ConfigError, InputTypeError
 from minigrad.ops import attention as attention_ops
 from minigrad.ops import recurrent as ops
 from minigrad.ops.indices import check_indices
+from minigrad.ops.shapes import broadcasts
 
 _attention = pair(
     attention_ops.attention,
@@ -63,11 +64,9 @@ def attention_weights(q: Any, k: Any, mask: Any, causal: bool, scale: float) -> 
 def _additive(mask: Any, q: Any, scores: tuple[int, ...]) -> Any:
     if mask.dtype.kind not in "bf":
         raise InputTypeError(f"attention needs a mask of booleans (True blocks) or floats, but got {mask.dtype}.")
-    shape = (1,) * (4 - mask.ndim) + mask.shape
-    fits = len(shape) == 4 and all(size in (1, full) for size, full in zip(shape, scores, strict=True))
-    require(fits, "attention", f"a mask that broadcasts to {scores}", mask=mask)
+    require(broadcasts(mask.shape, scores), "attention", f"a mask that broadcasts to {scores}", mask=mask)
     mask = where(mask, q.dtype.type(-np.inf), q.dtype.type(0)) if mask.dtype == bool else mask
-    return reshape(floats(mask, q), shape)
+    return reshape(floats(mask, q), (1,) * (4 - mask.ndim) + mask.shape)
 
 
 def _rnn_backward(needs: list[bool], dys: Any, y: Any, x: Any, h0: Any, *rest: Any) -> Any:

@@ -1,0 +1,53 @@
+"""What runs in place of a NumPy function when one of its arguments is a Tensor."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from minigrad.errors import LabelError, ShapeError, UnsupportedError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# By NumPy function. The few of a Tensor's own methods that NumPy has no function for are here by name.
+OVERRIDES: dict[Any, Callable[..., Any]] = {}
+
+_OWN_ERRORS = {ValueError: ShapeError, np.exceptions.AxisError: ShapeError, IndexError: LabelError}
+
+
+def override(*functions: Any) -> Callable[[F], F]:
+    """Run the decorated function in place of these, on Tensors."""
+
+    def register(replacement: F) -> F:
+        OVERRIDES.update(dict.fromkeys(functions, replacement))
+        return replacement
+
+    return register
+
+
+def run_override(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call what stands in for `function`. If nothing does, that is an error, never a dropped gradient."""
+    if function not in OVERRIDES:
+        raise UnsupportedError(
+            f"{_name(function)} has no derivative on the tape. Write it with other functions, register one with "
+            "autodiff.pair, or pass `tensor.data` if no gradient should flow through it."
+        )
+    try:
+        return OVERRIDES[function](*args, **kwargs)
+    except TypeError as error:
+        # Only a call that never began, because of an argument that the override lacks, has no deeper frame.
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        raise UnsupportedError(f"{_name(function)} cannot take these arguments on the tape: {error}.") from None
+    except (ValueError, IndexError) as error:
+        if type(error) not in _OWN_ERRORS:
+            raise
+        raise _OWN_ERRORS[type(error)](f"{_name(function)}: {error}") from error
+
+
+def _name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"numpy.{owner.__name__}.{function.__name__}"
+    module = getattr(function, "__module__", "")
+    return f"{module}.{function.__name__}" if module[:1].isalpha() else function.__name__
