@@ -16,6 +16,7 @@ from minigrad.nn.parts import (
 from minigrad.ops import gates as ops
 from minigrad.ops.activations import leaky_relu
 from minigrad.ops.channels import per_channel
+from minigrad.ops.shapes import broadcast_backward
 from minigrad.parameter import Parameter
 from minigrad.trees import Grads
 
@@ -46,7 +47,7 @@ class Bias(Deterministic):
 
     def backprop(self, trace: ShapeTrace, dy: Array) -> tuple[Array, Grads]:
         dy = as_gradient(self, dy, trace.like, trace.y_shape)
-        return dy, {"bias": ops.sum_to(dy, self.bias.shape)}
+        return dy, {"bias": broadcast_backward(dy, self.bias.shape)}
 
 
 class Scale(Deterministic):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import reduce
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array, as_features, xp
@@ -11,6 +10,7 @@ from minigrad.errors import ConfigError, ShapeError
 from minigrad.module import Module
 from minigrad.nn.parts import adopt, as_gradient, axis_number, find_axis, one_of
 from minigrad.ops.linear import add
+from minigrad.ops.shapes import split
 from minigrad.ops.windows import Sizes
 from minigrad.trees import Grads
 
@@ -89,10 +89,10 @@ class Parallel(Module):
     def _shares(self, trace: ParallelTrace, dy: Array) -> list[tuple[tuple[str, Module], Array]]:
         """Each branch, with the gradient of its output."""
         dy = as_gradient(self, dy, trace.like, trace.y_shape)
-        shares = [dy] * len(trace.shapes)
+        shares = (dy,) * len(trace.shapes)
         if self.join == "concat":
             axis = self._axis(dy)
-            shares = xp(dy).split(dy, list(accumulate(shape[axis] for shape in trace.shapes[:-1])), axis)
+            shares = split(dy, [shape[axis] for shape in trace.shapes], axis)
         return list(zip(self._branches().items(), shares, strict=True))
 
 

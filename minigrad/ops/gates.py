@@ -2,23 +2,17 @@
 
 from minigrad.backend.arrays import Array, xp
 from minigrad.ops.activations import leaky_relu_backward, sigmoid, sigmoid_backward, tanh, tanh_backward
-
-
-def sum_to(grad: Array, shape: tuple[int, ...]) -> Array:
-    """The gradient of an array of `shape` that was broadcast to `grad.shape`: the sum over its copies."""
-    added = grad.ndim - len(shape)
-    axes = tuple(axis for axis in range(grad.ndim) if axis < added or shape[axis - added] == 1)
-    return xp(grad).asarray(grad.sum(axes)).reshape(shape)
+from minigrad.ops.shapes import broadcast_backward
 
 
 def scale_backward(dy: Array, x: Array, weight: Array) -> tuple[Array, Array]:
     """For y = x · weight:  dx = dy · weight,  dweight = Σ dy · x."""
-    return dy * weight, sum_to(dy * x, weight.shape)
+    return dy * weight, broadcast_backward(dy * x, weight.shape)
 
 
 def prelu_backward(dy: Array, x: Array, slope: Array) -> tuple[Array, Array]:
     """For y = leaky_relu(x, slope):  dx, and dslope = Σ dy · min(x, 0)."""
-    return leaky_relu_backward(dy, x, slope), sum_to(dy * xp(x).minimum(x, 0), slope.shape)
+    return leaky_relu_backward(dy, x, slope), broadcast_backward(dy * xp(x).minimum(x, 0), slope.shape)
 
 
 def swish(x: Array, beta: Array) -> Array:
@@ -43,7 +37,7 @@ def dynamic_tanh_backward(dy: Array, x: Array, alpha: Array, weight: Array) -> t
     squashed = tanh(alpha * x)
     dsquashed, dweight = scale_backward(dy, squashed, weight)
     dx, dalpha = scale_backward(tanh_backward(dsquashed, squashed), x, alpha)
-    return dx, dalpha, dweight, sum_to(dy, weight.shape)
+    return dx, dalpha, dweight, broadcast_backward(dy, weight.shape)
 
 
 def glu(x: Array, axis: int) -> Array:

@@ -5,6 +5,7 @@ reflect     c b | a b c | b a           circular    b c | a b c | a b
 """
 
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +13,11 @@ from minigrad.backend.arrays import Array, xp
 from minigrad.ops.resample import Stencil, copying, resample, resample_backward
 from minigrad.ops.windows import Index, Padding, Sizes
 
-_NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_NUMPY_MODES: dict[str, Literal["reflect", "edge", "wrap"]] = {
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
 
 
 def padded_shape(shape: Sizes, padding: Padding) -> Sizes:

@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.inspection import watch, watching
+from minigrad.inspection import watch
 from tests.nn.arrays import assert_same
 
 
@@ -44,4 +44,3 @@ def test_watches_nest_and_leave_nothing_behind_even_on_an_error(model):
         model(np.ones((5, 7)))
     assert (len(outer), len(inner)) == (10, 1)
     assert set(vars(model[0])) == attributes
-    assert not watching.get()

@@ -3,13 +3,18 @@
 import numpy as np
 
 import minigrad as mg
+from minigrad.backend.arrays import on_gpu
 
 
 def map_arrays(change, tree):
     """An array, or tuples of them, with `change` applied to each array."""
     if isinstance(tree, tuple):
         return getattr(tree, "_make", tuple)([map_arrays(change, item) for item in tree])
-    return change(tree) if hasattr(tree, "dtype") else tree
+    return change(tree) if is_array(tree) else tree
+
+
+def is_array(item):
+    return isinstance(item, np.ndarray | np.generic) or on_gpu(item)
 
 
 def is_float(array):
@@ -18,7 +23,7 @@ def is_float(array):
 
 def snapshot(tree):
     """Host copies of all the arrays of a tree, by path."""
-    return {path: mg.to_numpy(leaf).copy() for path, leaf in mg.flatten([tree]).items() if hasattr(leaf, "dtype")}
+    return {path: mg.to_numpy(leaf).copy() for path, leaf in mg.flatten([tree]).items() if is_array(leaf)}
 
 
 def assert_same(got, expected, tolerance=0.0):
