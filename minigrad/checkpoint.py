@@ -21,7 +21,7 @@ Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
 
 _PRECISIONS = {"half": np.float16, "full": np.float32, "double": np.float64}
 _WEIGHTS_ONLY = {".safetensors": foreign.write_safetensors, ".npz": foreign.write_npz}
-_STREAM = {"kind": "splitmix64", "version": 1}
+_STREAM, _STREAM_VERSION = "splitmix64", 1
 
 
 def save(
@@ -67,7 +67,7 @@ def load(
     rename   from the file's names to the model's paths: a function, or a dict of names and leading parts such as
              {"layer1": "body.0", "fc": None}. None leaves an array out.
     """
-    as_path(path)
+    path = as_path(path)
     shapes = {name: member.shape for name, member in walk(_as_model(model)) if isinstance(member, Owned)}
     contents = files.read(path, lambda name, shape: shapes.get(_new_name(name, rename) or "") == shape)
     with files.loading(path):
@@ -92,7 +92,7 @@ def gather(
         else:
             sections["optimizer"] = record
     if optimizer is not None:
-        sections["random"] = _STREAM | random.get_state()._asdict()
+        sections["random"] = {"kind": _STREAM, "version": _STREAM_VERSION} | random.get_state()._asdict()
     return sections
 
 
@@ -114,12 +114,12 @@ def restore(
             record = files.section(contents, "optimizer")
         known = None if strict else {path for path, _ in walk(child)}
         loads.append(one._prepare_load(_with_paths(record, name, rename, known), child))
-    stream = random.get_state() if optimizer is None else _read_stream(files.section(contents, "random"))
+    stream = None if optimizer is None else _read_stream(files.section(contents, "random"))
 
     state.assign(assignments)
     for finish in loads:
         finish()
-    if optimizer is not None:
+    if stream is not None:
         random.set_state(stream)
     left_out = [name for name in weights if _new_name(name, rename) is None]
     return state.LoadReport(report.missing, report.unused + left_out)
@@ -148,14 +148,18 @@ def _paired(model: Module, optimizer: Optimizers | None) -> dict[str, tuple[Modu
 
 
 def _read_stream(record: Record) -> random.State:
-    check_tag(record, str(_STREAM["kind"]), 1, "the random stream")
+    check_tag(record, _STREAM, _STREAM_VERSION, "the random stream")
     return random.State(count(record, "seed", "the random stream"), count(record, "draws", "the random stream"))
 
 
 def _rounded(tree: Any, precision: str | None, path: str) -> Any:
     """The tree with its floating-point arrays in a precision. Refuses a number that would overflow."""
     if precision is not None and isinstance(tree, dict):
-        return {name: _rounded(item, precision, join(path, name)) for name, item in tree.items()}
+        branch = {name: _rounded(item, precision, join(path, name)) for name, item in tree.items()}
+        is_state = {"dtype", "state"} <= tree.keys()  # a parameter's record names the dtype that its state is in
+        return branch | {"dtype": np.dtype(_PRECISIONS[precision]).name} if is_state else branch
+    if precision is not None and isinstance(tree, list):
+        return [_rounded(item, precision, join(path, str(i))) for i, item in enumerate(tree)]
     if precision is None or not isinstance(tree, np.ndarray) or tree.dtype.kind != "f":
         return tree
     with np.errstate(over="ignore", under="ignore"):

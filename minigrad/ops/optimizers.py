@@ -4,7 +4,7 @@ A `*_step` op is the same update for a whole list of parameters, so that a kerne
 """
 
 import math
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -130,8 +130,9 @@ def sgd_step(
 ) -> None:
     """`sgd` for each parameter. `steps` counts this step too."""
     with undone_after_fault(chain(weights, velocities or ())):
-        for own in zip(weights, grads, velocities or repeat(None), lrs, steps, strict=False):
-            sgd(*own, momentum, dampening, weight_decay, nesterov)
+        for i, weight in enumerate(weights):
+            velocity = velocities[i] if velocities else None
+            sgd(weight, grads[i], velocity, lrs[i], steps[i], momentum, dampening, weight_decay, nesterov)
 
 
 @op
@@ -150,8 +151,8 @@ def adam_step(
 ) -> None:
     """`adam` for each parameter. `steps` counts this step too."""
     with undone_after_fault(chain(weights, means, squares)):
-        for own in zip(weights, grads, means, squares, lrs, steps, strict=True):
-            adam(*own, beta1, beta2, eps, weight_decay, decoupled)
+        for weight, grad, mean, square, lr, step in zip(weights, grads, means, squares, lrs, steps, strict=True):
+            adam(weight, grad, mean, square, lr, step, beta1, beta2, eps, weight_decay, decoupled)
 
 
 @op
@@ -169,8 +170,9 @@ def rmsprop_step(
 ) -> None:
     """`rmsprop` for each parameter."""
     with undone_after_fault(chain(weights, squares, means or (), velocities or ())):
-        for own in zip(weights, grads, squares, means or repeat(None), velocities or repeat(None), lrs, strict=False):
-            rmsprop(*own, alpha, eps, weight_decay, momentum)
+        for i, weight in enumerate(weights):
+            mean, velocity = means[i] if means else None, velocities[i] if velocities else None
+            rmsprop(weight, grads[i], squares[i], mean, velocity, lrs[i], alpha, eps, weight_decay, momentum)
 
 
 @op

@@ -1,14 +1,14 @@
 """What `model.update` hands its parameters and gradients to."""
 
 import math
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 from minigrad.backend.arrays import Array, xp
 from minigrad.errors import ConfigError
 from minigrad.optim.layout import Layout
 from minigrad.parameter import Parameter
-from minigrad.trees import Grads
+from minigrad.trees import BRANCHES, Grads, join
 
 Handed: TypeAlias = tuple[Parameter, Array, float]  # with its gradient and its multiplier
 
@@ -31,19 +31,33 @@ class Receiver:
 
 def collect(layout: Layout, grads: Grads) -> list[Handed]:
     """Each parameter that has a gradient, once, with that gradient checked. Changes nothing."""
+    handed = _by_path(layout, grads) if layout.custom else _by_update(layout, grads)
+    return _sum_tied(layout, handed) if layout.tied else handed
+
+
+def _by_path(layout: Layout, grads: Grads) -> list[Handed]:
+    """A model's own `update` may run only once a step, so the multipliers are not known yet."""
+    learning = [
+        (layout.by_path[path], grad) for path, grad in layout.check_keys(grads).items() if path not in layout.frozen
+    ]
+    return [(parameter, layout.fitted(parameter, grad), 1.0) for parameter, grad in learning]
+
+
+def _by_update(layout: Layout, grads: Grads) -> list[Handed]:
     handed: list[Handed] = []
     try:
         layout.model.update(Receiver(handed.append), grads)
         for i, (parameter, grad, multiplier) in enumerate(handed):
             weight = parameter.data
-            if type(grad) is not type(weight) or grad.dtype is not weight.dtype or grad.shape != weight.shape:
+            fits = type(grad) is type(weight) and grad.dtype is weight.dtype and grad.shape == weight.shape
+            if not fits or id(parameter) not in layout.paths:
                 handed[i] = parameter, layout.fitted(parameter, grad), multiplier
     except (ValueError, TypeError, AttributeError):
         layout.check_keys(grads)  # knows the whole path, which the module that stumbled does not
         raise
     if type(grads) is not dict or layout.frozen:  # nn.Frozen takes any key without a look
         layout.check_keys(grads)
-    return _sum_tied(layout, handed) if layout.tied else handed
+    return handed
 
 
 def _sum_tied(layout: Layout, handed: list[Handed]) -> list[Handed]:
@@ -55,6 +69,20 @@ def _sum_tied(layout: Layout, handed: list[Handed]) -> list[Handed]:
             grad = xp(grad).asarray(earlier + grad)
         once[id(parameter)] = parameter, grad, multiplier
     return list(once.values())
+
+
+def refilled(grads: Grads, layout: Layout, handed: list[Handed]) -> Grads:
+    """The same tree, with each parameter's gradient from `handed` at every one of its paths."""
+    by_id = {id(parameter): grad for parameter, grad, _ in handed}
+
+    def refill(branch: Any, path: str) -> Any:
+        if isinstance(branch, Mapping):
+            return {key: refill(item, join(path, str(key))) for key, item in branch.items()}
+        if isinstance(branch, BRANCHES):
+            return [refill(item, join(path, str(i))) for i, item in enumerate(branch)]
+        return None if branch is None else by_id.get(id(layout.by_path[path]), branch)
+
+    return refill(grads, "")
 
 
 def check_multipliers(layout: Layout, parameter: Parameter, first: float, second: float) -> None:

@@ -41,8 +41,8 @@ class BaseOptimizer(Recorded):
 
     def _look_at(self, model: Module) -> Layout:
         """A new layout of the model. Refuses a model that is not this optimizer's."""
-        layout = Layout(model)
-        if self._model not in (None, model) and Layout(self._model).paths.keys() != layout.paths.keys():
+        layout, other = Layout(model), None if self._model is model else self._model
+        if other is not None and Layout(other).paths.keys() != layout.paths.keys():
             raise StateError(
                 f"This {type(self).__name__} belongs to the first model that it met, and this model has other "
                 "parameters. Make a new optimizer; `new.load_record(old.to_record())` carries the progress over."

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from operator import getitem, is_
 from typing import Any
 
-from minigrad.backend.arrays import Array, as_features, xp
+from minigrad.backend.arrays import Array, as_features
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, StateError
 from minigrad.module import Module, walk
 from minigrad.nn.wrappers import LR, Frozen, Wrapper
@@ -115,17 +115,6 @@ class Layout:
                 f"The gradient for {name!r} has shape {grad.shape}, but the parameter has {parameter.shape}."
             )
         return grad
-
-    def summed(self, grads: Grads) -> dict[int, Array]:
-        """Each learning parameter's checked gradient, summed over its paths, by the parameter's id."""
-        sums: dict[int, Array] = {}
-        for path, grad in self.check_keys(grads).items():
-            if path not in self.frozen:
-                parameter = self.by_path[path]
-                grad = self.fitted(parameter, grad)
-                key = id(parameter)
-                sums[key] = xp(grad).asarray(sums[key] + grad) if key in sums else grad
-        return sums
 
 
 def _holds_members(branch: Any) -> bool:

@@ -2,26 +2,23 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypedDict
-
-import numpy as np
 
 from minigrad.backend.arrays import Array, xp
 from minigrad.checks import real_number
 from minigrad.errors import InputTypeError, StateError
 from minigrad.module import Module
-from minigrad.optim.applyers import Handed, Receiver, check_multipliers, collect
+from minigrad.optim.applyers import Handed, Receiver, check_multipliers, collect, refilled
 from minigrad.optim.average import MovingAverage
 from minigrad.optim.base import BaseOptimizer
 from minigrad.optim.clipping import Clipping
 from minigrad.optim.groups import Group, Recipe, as_rule, choose_recipes
 from minigrad.optim.layout import Layout
-from minigrad.optim.rule import Rule, State, recorded_shape
-from minigrad.parameter import Parameter
+from minigrad.optim.rule import Rule
+from minigrad.optim.slots import Slot, check_readable, undone_on_error
 from minigrad.records.tags import Record, check_tag, field
 from minigrad.schedule import Schedule
-from minigrad.trees import BRANCHES, Grads, join
+from minigrad.trees import Grads
 
 VERSION = 1
 
@@ -38,25 +35,6 @@ class Options(TypedDict, total=False):
     decay_bias_and_norm: bool
     maximize: bool
     average: MovingAverage | None
-
-
-@dataclass(slots=True)
-class Slot:
-    """One parameter's place in the optimizer."""
-
-    parameter: Parameter
-    recipe: Recipe
-    state: State | None = None  # until its first gradient
-    weight: Any = None  # the array that the state was made for; `to` and `astype` put another in its place
-
-    def follow(self) -> None:
-        """Make the state, or bring it to the weight's device and dtype."""
-        rule, weight = self.recipe.rule, self.parameter.data
-        if self.state is None or self.weight.shape != weight.shape:
-            self.state = rule.init(weight)
-        else:
-            self.state = rule._moved(self.state, weight)
-        self.weight = weight
 
 
 class Optimizer(BaseOptimizer):
@@ -111,22 +89,22 @@ class Optimizer(BaseOptimizer):
         """Step each parameter that has a gradient. `grads` is left as it was, and so is all else if a check fails."""
         layout = self._layout
         if layout is None or layout.model is not model or not layout.is_current():
-            layout = self._look_at(model)
-            layout.check_frozen()
-            slots = self._slots_for(layout, self._waiting or None)
-            layout.summed(grads)  # a first step that fails does not tie the optimizer to the model
-            self._adopt(layout, slots)
-        rates: dict[int, float] = {id(None): self.schedule.current}
+            layout = self._meet(model, grads)
+        try:
+            handed = collect(layout, grads)
+        except StateError:  # an unknown key, or a parameter that has taken the place of a plain attribute
+            layout = self._meet(model, grads)
+            handed = collect(layout, grads)
+        rates = {id(None): self.schedule.current}
         for schedule in self._group_schedules:
             rates[id(schedule)] = schedule.current
 
+        if self._clipping is not None:
+            clipped = self._clipping([grad for _, grad, _ in handed])
+            handed = [(p, grad, multiplier) for (p, _, multiplier), grad in zip(handed, clipped, strict=True)]
         if layout.custom:
-            self._step_in_turn(layout, grads, rates)
+            self._apply_in_turn(layout, refilled(grads, layout, handed), rates)
         else:
-            handed = collect(layout, grads)
-            if self._clipping is not None:
-                clipped = self._clipping([grad for _, grad, _ in handed])
-                handed = [(p, grad, multiplier) for (p, _, multiplier), grad in zip(handed, clipped, strict=True)]
             self._apply(handed, rates)
 
         self.schedule.steps += 1
@@ -134,6 +112,15 @@ class Optimizer(BaseOptimizer):
             schedule.steps += schedule is not self.schedule
         if self.average is not None:
             self.average.update()
+
+    def _meet(self, model: Module, grads: Grads) -> Layout:
+        """Take a new look at the model. A first step that fails does not tie the optimizer to it."""
+        layout = self._look_at(model)
+        layout.check_frozen()
+        slots = self._slots_for(layout, self._waiting or None)
+        collect(layout, grads)
+        self._model, self._layout, self._slots, self._waiting = model, layout, slots, {}
+        return layout
 
     def _apply(self, handed: list[Handed], rates: dict[int, float]) -> None:
         """Step checked parameters, with one call of the rule for each group."""
@@ -156,11 +143,8 @@ class Optimizer(BaseOptimizer):
         for recipe, arguments in calls.items():
             recipe.rule.step_all(*arguments)
 
-    def _step_in_turn(self, layout: Layout, grads: Grads, rates: dict[int, float]) -> None:
+    def _apply_in_turn(self, layout: Layout, grads: Grads, rates: dict[int, float]) -> None:
         """Step each parameter as it is handed over, for a model with an `update` of its own that may then read it."""
-        sums = layout.summed(grads)
-        if self._clipping is not None:
-            sums = dict(zip(sums, self._clipping(list(sums.values())), strict=True))
         multipliers: dict[int, float] = {}
 
         def receive(handed: Handed) -> None:
@@ -172,35 +156,23 @@ class Optimizer(BaseOptimizer):
                 multipliers[id(parameter)] = multiplier
 
         # A tied parameter's second multiplier shows only half way through, so such a model needs a way back.
-        slots = [self._slots[key] for key in sums] if layout.tied else []
-        before = [(slot, slot.parameter.data.copy(), copy.deepcopy(slot.state), slot.weight) for slot in slots]
-        try:
-            layout.model.update(Receiver(receive), _refilled(grads, "", layout, sums))
-        except BaseException:
-            for slot, values, slot.state, slot.weight in before:
-                slot.parameter.data[...] = values
-            raise
+        with undone_on_error(self._slots.values() if layout.tied else ()):
+            layout.model.update(Receiver(receive), grads)
 
     def _slots_for(self, layout: Layout, records: Mapping[str, Record] | None) -> dict[int, Slot]:
         """A slot for each parameter. Its state comes from `records` or, without them, is the one that it has."""
         recipes = choose_recipes(layout, self._groups, self._recipes, self._decay_all)
         slots = {id(parameter): Slot(parameter, recipes[id(parameter)]) for parameter in layout.by_path.values()}
         for old in self._slots.values() if records is None else ():
-            slot = slots.get(id(old.parameter))
-            if slot is not None and _same_state(slot.recipe.rule, old.recipe.rule, old.parameter.data):
-                slot.state, slot.weight = old.state, old.weight
+            if id(old.parameter) in slots:
+                slots[id(old.parameter)].inherit(old)
         for path, record in (records or {}).items():
             if path not in layout.by_path:
                 raise StateError(
                     f"The optimizer's record has a state for {path!r}, but the model has no such parameter."
                 )
-            slot = slots[id(layout.by_path[path])]
-            slot.weight = slot.parameter.data
-            slot.state = slot.recipe.rule.into_state(record, slot.weight, repr(path))
+            slots[id(layout.by_path[path])].load(record, path)
         return slots
-
-    def _adopt(self, layout: Layout, slots: dict[int, Slot]) -> None:
-        self._model, self._layout, self._slots, self._waiting = layout.model, layout, slots, {}
 
     def _schedules(self) -> list[Schedule]:
         return [recipe.schedule or self.schedule for recipe in self._recipes]
@@ -231,10 +203,10 @@ class Optimizer(BaseOptimizer):
             schedule.copy().load_record(field(group, "schedule", Mapping, "a group"))
         load_average = self.average and self.average._prepare_load(field(record, "average", Mapping, "the optimizer"))
         if model is None:
-            self._check_alone(parameters)
+            for path, item in parameters.items():
+                check_readable(item, path, [recipe.rule for recipe in self._recipes])
         else:
-            layout = self._look_at(model)
-            slots = self._slots_for(layout, parameters)
+            slots = self._slots_for(self._look_at(model), parameters)
 
         def load() -> None:
             for schedule, group in zip(self._schedules(), groups, strict=True):
@@ -244,37 +216,9 @@ class Optimizer(BaseOptimizer):
             if model is None:
                 self._waiting = copy.deepcopy(parameters)
             else:
-                self._adopt(layout, slots)
-                self._layout = None  # the next step checks what only matters to a step
+                self._model, self._layout, self._slots, self._waiting = model, None, slots, {}
 
         return load
 
-    def _check_alone(self, parameters: Mapping[str, Record]) -> None:
-        """Without a model it is not known which group a parameter is in, but some group must be able to read it."""
-        for path, record in parameters.items():
-            stand_in = np.broadcast_to(np.float32(0), recorded_shape(record, repr(path)))
-            refusals = []
-            for recipe in self._recipes:
-                try:
-                    recipe.rule.into_state(record, stand_in, repr(path))
-                except StateError as error:
-                    refusals.append(error)
-            if len(refusals) == len(self._recipes):
-                raise refusals[0]
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}(rule={self.rule!r}, lr={self.schedule!r})"
-
-
-def _same_state(new: Rule, old: Rule, weight: Array) -> bool:
-    """Whether a parameter that has moved to another group, under a new path, can take its state along."""
-    return new is old or (new.kind == old.kind and new.init(weight).keys() == old.init(weight).keys())
-
-
-def _refilled(branch: Any, path: str, layout: Layout, sums: dict[int, Array]) -> Any:
-    """The same tree, with each parameter's summed and clipped gradient at each of its leaves."""
-    if isinstance(branch, Mapping):
-        return {key: _refilled(item, join(path, str(key)), layout, sums) for key, item in branch.items()}
-    if isinstance(branch, BRANCHES):
-        return [_refilled(item, join(path, str(i)), layout, sums) for i, item in enumerate(branch)]
-    return None if branch is None else sums.get(id(layout.by_path[path]), branch)

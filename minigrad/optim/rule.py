@@ -53,7 +53,8 @@ class Rule:
         copied = {
             name: to_numpy(item).copy() if _is_array(item) else copy.deepcopy(item) for name, item in state.items()
         }
-        return {"kind": self.kind, "version": self.version, "shape": np.array(weight.shape, np.int64), "state": copied}
+        shape = np.array(weight.shape, np.int64)
+        return {"kind": self.kind, "version": self.version, "shape": shape, "dtype": weight.dtype.name, "state": copied}
 
     def into_state(self, record: Record, weight: Array, name: str = "the parameter") -> State:
         """The state in a record of any version so far, on the device of `weight`. Refuses one that does not fit."""
@@ -66,7 +67,7 @@ class Rule:
         for older in range(version, self.version):
             state = self.upgrade(state, older)
         self._check_state(state, self.init(weight), name)
-        return self._moved(state, weight)
+        return moved(state, field(record, "dtype", str, name), weight)
 
     def _check_state(self, state: State, start: State, name: str) -> None:
         """Refuse a state that lacks something of `start`. It may hold more, since `step` is free to add to it."""
@@ -77,17 +78,6 @@ class Rule:
                 raise StateError(
                     f"The record of {name} has a {key!r} of shape {np.shape(state[key])}, not {first.shape}."
                 )
-
-    def _moved(self, state: State, weight: Array) -> State:
-        """The state on the device of `weight`, with the dtypes that it would have had if it had started there."""
-        start = self.init(weight)
-        moved = dict(state)
-        for key, item in state.items():
-            if _is_array(item):
-                like = start[key] if _is_array(start.get(key)) else weight
-                dtype = like.dtype if item.dtype.kind == like.dtype.kind == "f" else item.dtype
-                moved[key] = beside(item, like).astype(dtype, order="C", copy=False)
-        return moved
 
     def _with(self, settings: Mapping[str, Any]) -> Self:
         """A copy with some settings changed."""
@@ -131,6 +121,15 @@ class LibraryRule(Rule):
                 _is_array(item) and (item.dtype.kind, item.shape) == (first.dtype.kind, first.shape)
             ):
                 raise StateError(f"The record of {name} has a {key!r} that is no {first.dtype} array of {first.shape}.")
+
+
+def moved(state: State, was: str, weight: Array) -> State:
+    """The state on the device of `weight`. Arrays of the dtype that the weight `was` take the one that it has now."""
+    arrays = {name: beside(item, weight) for name, item in state.items() if _is_array(item)}
+    return state | {
+        name: array.astype(weight.dtype if array.dtype.name == was else array.dtype, order="C", copy=False)
+        for name, array in arrays.items()
+    }
 
 
 def recorded_shape(record: Record, name: str) -> tuple[int, ...]:

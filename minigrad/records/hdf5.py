@@ -112,7 +112,7 @@ def decode(file: BinaryIO, size: int) -> tuple[int, dict[str, Record]]:
         version = _read_attribute(root, "version") if "version" in root.attrs else None
         if type(version) is int and version > max(READERS):
             raise Unreadable(
-                f"it has format version {version}, newer than the {max(READERS)} that this minigrad knows. Upgrade minigrad"
+                f"it has format version {version}, newer than the {max(READERS)} known here. Upgrade minigrad"
             )
         if version not in READERS:
             raise Unreadable(f"it is damaged: its format version is {version!r}")
