@@ -79,7 +79,7 @@ class ConfusionMatrix(Classification):
 
 
 class _FromCounts(Classification):
-    """A ratio of three counts for each class: `hits`, the samples `called` that class, and its true `count`.
+    """A ratio of three counts for each class: `hits`, the samples `called` that class, and its `actual` samples.
 
     `average` is "macro" (the mean over the classes that occur or are predicted), "micro" (the ratio of the summed
     counts), "binary" (class 1 of two) or None (an array with each class's value). 0 / 0 counts as 0.
@@ -93,7 +93,7 @@ class _FromCounts(Classification):
             self.name = f"{self.name}_{average or 'by_class'}"
         super().__init__(**options)
 
-    def _denominator(self, called: Array, count: Array) -> Array:
+    def _denominator(self, called: Array, actual: Array) -> Array:
         raise NotImplementedError
 
     def _measure(self, output: Array, target: Array) -> dict[str, Any]:
@@ -104,23 +104,29 @@ class _FromCounts(Classification):
             raise ShapeError(f"{type(self).__name__}('binary') needs two classes, but the output has {classes} scores.")
         if labels.ndim == 2:
             called = scores > self._threshold
-            return {"hits": (called & labels).sum(axis=0), "called": called.sum(axis=0), "count": labels.sum(axis=0)}
+            counts = {"hits": called & labels, "called": called, "actual": labels}
+            # Every label is `asked` of every sample, so it is in the macro average even if nothing has it.
+            return {name: flags.sum(axis=0) for name, flags in counts.items()} | {"count": len(labels), "asked": 1}
         called = scores.argmax(1)
         right = called == labels if kept is None else (called == labels) & kept
         return {
             "hits": _histogram(labels, right, classes),
             "called": _histogram(called, kept, classes),
-            "count": _histogram(labels, kept, classes),
+            "actual": _histogram(labels, kept, classes),
+            "count": rows.count(),
         }
 
-    def _finish(self, hits: Array, called: Array, count: Array) -> Any:
+    def _finish(self, hits: Array, called: Array, actual: Array, count: Array, asked: Any = 0) -> Any:
         if self.average == "micro":
-            hits, called, count = (counts.sum(keepdims=True) for counts in (hits, called, count))
-        denominator = self._denominator(called, count)
-        ratios = hits / np.where(denominator > 0, denominator, 1)
+            return float(self._ratio(hits.sum(), called.sum(), actual.sum()))
+        ratios = self._ratio(hits, called, actual)
         if self.average is None:
             return ratios
-        return float(ratios[1] if self.average == "binary" else ratios[called + count > 0].mean())
+        return float(ratios[1] if self.average == "binary" else ratios[called + actual + asked > 0].mean())
+
+    def _ratio(self, hits: Array, called: Array, actual: Array) -> Array:
+        denominator = self._denominator(called, actual)
+        return hits / np.where(denominator > 0, denominator, 1)
 
 
 class Precision(_FromCounts):
@@ -128,7 +134,7 @@ class Precision(_FromCounts):
 
     name = "precision"
 
-    def _denominator(self, called: Array, count: Array) -> Array:
+    def _denominator(self, called: Array, actual: Array) -> Array:
         return called
 
 
@@ -137,8 +143,8 @@ class Recall(_FromCounts):
 
     name = "recall"
 
-    def _denominator(self, called: Array, count: Array) -> Array:
-        return count
+    def _denominator(self, called: Array, actual: Array) -> Array:
+        return actual
 
 
 class FBeta(_FromCounts):
@@ -149,8 +155,8 @@ class FBeta(_FromCounts):
         self.name = f"f{self.beta:g}"
         super().__init__(average, **options)
 
-    def _denominator(self, called: Array, count: Array) -> Array:
-        return (called + self.beta**2 * count) / (1 + self.beta**2)
+    def _denominator(self, called: Array, actual: Array) -> Array:
+        return (called + self.beta**2 * actual) / (1 + self.beta**2)
 
 
 def one_label_each(metric: Classification, rows: Rows) -> Array:
