@@ -1,0 +1,66 @@
+"""The four steps together."""
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import onnx
+
+import minigrad.onnx.generators  # noqa: F401  (registers them)
+from minigrad.backend.arrays import Array
+from minigrad.errors import UnsupportedError
+from minigrad.onnx.importer import naming, patterns
+from minigrad.onnx.importer.building import build
+from minigrad.onnx.importer.graph import Value
+from minigrad.onnx.importer.literals import Code, literal
+from minigrad.onnx.importer.reading import ModelFile
+from minigrad.onnx.importer.source import assemble
+from minigrad.onnx.importer.writer import Writer
+
+
+class Translation(NamedTuple):
+    source: str
+    weights: dict[str, Callable[[], Array]]  # by path in the model; each is read from the file when it is called
+    inputs: list[str]  # as the file names them
+
+
+def translate(model: str | os.PathLike[str] | onnx.ModelProto) -> Translation:
+    """The source and the weights of a model, or one error that lists all that stands in the way."""
+    file = ModelFile(model)
+    graph = build(file)
+    patterns.simplify(graph, file.name)
+    writer = Writer(graph)
+    argument = writer.names.take("x" if len(graph.inputs) == 1 else "inputs")
+    declared = {item.name: item.type.tensor_type.shape.dim for item in file.model.graph.input}
+    expected = {}
+    for value in graph.inputs:
+        if value.dtype is None or value.dtype.kind in "Oc":
+            writer.problems.append(f"The input {value.name!r} is no tensor of real numbers")
+            writer.variables[value] = "_"
+            continue
+        name = writer.names.take(value.name, "x") if len(graph.inputs) > 1 else naming.identifier(value.name) or "x"
+        writer.variables[value] = name if len(graph.inputs) > 1 else argument
+        expected[name + "_" * (name in naming.KEYWORDS)] = _expected(value, declared[value.name])
+    if expected:
+        checks = ", ".join(f"{name}={literal(spec)}" for name, spec in expected.items())
+        writer.add(f"{', '.join(map(writer.variables.__getitem__, graph.inputs))} = rt.receive(self, {argument}, {checks})")
+    writer.block(graph, graph.inputs)
+    texts = [value for value in graph.outputs if value.read is not None and value.dtype.kind in "Oc"]
+    writer.problems += [f"The output {value.name!r} is no tensor of real numbers" for value in texts]
+    if writer.problems:
+        listed = "".join(f"\n  {problem.rstrip('.')}." for problem in writer.problems)
+        raise UnsupportedError(f"{file.name} cannot be imported:{listed}\nSee `minigrad.onnx.register` to add an operator.")
+    # A caller may write to a result, and must not reach the model's own arrays by it.
+    writer.add("return " + ", ".join(writer.array(value) + ".copy()" * bool(value.read) for value in graph.outputs))
+    source = assemble(writer.fields.lines, argument, writer.lines, writer.imports)
+    return Translation(source, writer.fields.weights, [value.name for value in graph.inputs])
+
+
+def _expected(value: Value, axes: Any) -> Any:
+    """What `rt.receive` checks: the dtype, then each axis as its size or as the name of a size that varies."""
+    if value.containers:
+        return None
+    if value.shape is None:
+        return value.dtype, Code("...")
+    names = [naming.identifier(axis.dim_param) or "any" for axis in axes]
+    return value.dtype, *(name if size is None else size for name, size in zip(names, value.shape, strict=True))

@@ -1,0 +1,87 @@
+"""An ONNX model as a module, or as a folder. Both come from the same generated source."""
+
+from __future__ import annotations
+
+import hashlib
+import linecache
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.backend.arrays import Array, beside
+from minigrad.errors import FileError, InputTypeError, import_extra
+from minigrad.module import Module
+from minigrad.records.atomic import PathLike, as_path, atomic_file
+
+if TYPE_CHECKING:
+    import onnx
+
+    from minigrad.onnx.importer.translation import Translation
+
+
+def load(path: PathLike | onnx.ModelProto) -> Module:
+    """An ONNX model as a module, on the backend in force. Several inputs or outputs are tuples, in graph order."""
+    return instantiate(_translate(path))
+
+
+def convert(path: PathLike | onnx.ModelProto, directory: PathLike, overwrite: bool = False) -> None:
+    """Write an ONNX model as `model.py` and `model.h5` in a directory. Nothing is written if it cannot be imported."""
+    from minigrad.records import hdf5  # h5py takes a while to import
+
+    folder = as_path(directory)
+    code, weights = folder / "model.py", folder / "model.h5"
+    for existing in (file for file in (code, weights) if os.path.lexists(file) and not overwrite):
+        raise FileError(f"{existing} exists, and may have been edited. Choose another folder, or pass --overwrite.")
+    translation = _translate(path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    with atomic_file(code) as source, atomic_file(weights) as file:
+        source.write(translation.source.encode())
+        source.flush()  # a full disk must show before either file is replaced
+        hdf5.write(file, {"model": _Lazily(translation.weights)})
+
+
+def instantiate(translation: Translation) -> Module:
+    """Run the source, and fill its model with the weights, one at a time."""
+    source = translation.source
+    name = f"<imported model {hashlib.sha256(source.encode()).hexdigest()[:8]}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)  # for tracebacks and debuggers
+    namespace: dict[str, Any] = {"__name__": "model"}
+    exec(compile(source, name, "exec", dont_inherit=True), namespace)
+    model: Module = namespace["Model"]()
+    for path, owned in (model.parameters() | model.buffers()).items():
+        values = translation.weights[path]()
+        if values.shape != owned.shape:
+            raise FileError(f"The ONNX model gives {path} the shape {values.shape}, where {owned.shape} belongs.")
+        owned.data[...] = beside(values, owned.data)
+        del values
+    return model
+
+
+def _translate(path: PathLike | onnx.ModelProto) -> Translation:
+    proto = import_extra("onnx", "onnx", "Importing an ONNX model").ModelProto
+    if not isinstance(path, str | os.PathLike | proto):
+        raise InputTypeError(f"Expected the path of an ONNX file or a ModelProto, but got a {type(path).__name__}.")
+    from minigrad.onnx.importer.translation import translate
+
+    return translate(path if isinstance(path, proto) else as_path(path))
+
+
+class _Lazily(Mapping[str, Array]):
+    """Weights that are read as they are asked for, and not kept."""
+
+    def __init__(self, readers: Mapping[str, Callable[[], Array]]) -> None:
+        self.readers = readers
+
+    def __getitem__(self, path: str) -> Array:
+        return np.asarray(self.readers[path](), order="C")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.readers)
+
+    def __len__(self) -> int:
+        return len(self.readers)
