@@ -59,7 +59,7 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
     _remove_leftovers(target.parent, prefix)
     temporary = target.with_name(f"{prefix}{secrets.token_hex(8)}.tmp")
     try:
-        with temporary.open("xb") as file, _claimed(file):
+        with temporary.open("x+b") as file, _claimed(file):
             with suppress(OSError):
                 shutil.copymode(target, temporary)
             yield file

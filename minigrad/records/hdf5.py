@@ -29,11 +29,45 @@ _MOST_LEVELS = 32
 
 
 def encode(sections: Mapping[str, Record]) -> memoryview:
-    """The bytes of a file. Made in memory, because HDF5 does not recover from a write that fails."""
+    """The bytes of a file."""
     buffer = io.BytesIO()
-    with h5py.File(buffer, "w", libver=_LIBVER, track_order=True) as root:
-        _write_branch(root, {"format": FORMAT, "version": VERSION, **sections}, 0)
+    _write_root(buffer, sections)
     return buffer.getbuffer()
+
+
+def write(file: BinaryIO, sections: Mapping[str, Mapping[str, Any]]) -> None:
+    """Write straight to an open file, one array at a time: for a lazy mapping of more than should be in memory."""
+    patient = _PatientFile(file)
+    try:
+        _write_root(patient, sections)
+    finally:
+        if patient.error is not None:
+            raise patient.error
+
+
+class _PatientFile:
+    """HDF5 cannot close a file once a write has failed. So this keeps the error, and does nothing from then on."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.error: OSError | None = None
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self.file, name)
+
+        def call(*arguments: Any) -> Any:
+            try:
+                return 0 if self.error else method(*arguments)
+            except OSError as error:
+                self.error = error
+                return 0
+
+        return call
+
+
+def _write_root(file: Any, sections: Mapping[str, Mapping[str, Any]]) -> None:
+    with h5py.File(file, "w", libver=_LIBVER, track_order=True) as root:
+        _write_branch(root, {"format": FORMAT, "version": VERSION, **sections}, 0)
 
 
 def _write_branch(group: h5py.Group, branch: Any, level: int) -> None:

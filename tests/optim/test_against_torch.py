@@ -1,10 +1,14 @@
+import math
+
 import numpy as np
 import pytest
 
 from minigrad import nn, optim
+from minigrad.optim.line_search import Point, strong_wolfe
 from tests.optim.models import TARGET, Weights, X, loss_and_grads, mlp, value
 
 torch = pytest.importorskip("torch")
+_strong_wolfe = pytest.importorskip("torch.optim.lbfgs")._strong_wolfe
 pytestmark = pytest.mark.peers
 
 SHAPES = {"wide": (3, 5), "tall": (6, 2), "vector": (4,), "scalar": (), "kernel": (2, 3, 2)}
@@ -114,11 +118,11 @@ def rosenbrock(w):
     return (100 * (w[1:] - w[:-1] ** 2) ** 2 + (1 - w[:-1]) ** 2).sum()
 
 
-def ripples(w):
-    return (torch.arange(1, len(w) + 1) * w**2 / 20 + torch.sin(3 * w)).sum() + (w[1:] * w[:-1]).sum() / 50
+def bowl(w):
+    return (torch.arange(1, len(w) + 1) * w**2).sum() + torch.logsumexp(5 * w, 0) + (w[1:] * w[:-1]).sum()
 
 
-@pytest.mark.parametrize("function", [rosenbrock, ripples])
+@pytest.mark.parametrize("function", [rosenbrock, bowl])
 @pytest.mark.parametrize(
     "options",
     [
@@ -150,6 +154,29 @@ def test_lbfgs_follows_torch_for_100_steps(function, options):
     for _ in range(100):
         assert ours.step(model, closure) == pytest.approx(float(theirs.step(lambda: evaluate(tensor))), abs=1e-9)
         np.testing.assert_allclose(np.append(value(model.a), value(model.b)), tensor.detach(), rtol=0, atol=1e-9)
+
+
+def test_the_line_search_tries_the_lengths_that_torch_tries(rng):
+    """On rippled losses, where whole runs of L-BFGS part ways over a rounding error."""
+    one = torch.ones(1, dtype=torch.float64)
+    for height, frequency, bottom, first, budget in rng.uniform([0, 1, 0.1, -3, 0], [2, 9, 5, 2, 12], (300, 5)):
+        ours, theirs = [], []
+
+        def probe(t, tried=ours, a=height, k=frequency, b=bottom):
+            tried.append(t)
+            return Point(t, (t - b) ** 2 - a * math.sin(k * t), 2 * (t - b) - a * k * math.cos(k * t), None)
+
+        def probe_of_torch(x, t, d, tried=theirs):
+            point = probe(float(t), tried)
+            return point.loss, point.slope * one
+
+        start, first = probe(0.0, []), float(10**first)
+        found = strong_wolfe(probe, start, first, 1.0, int(budget))
+        gradient = start.slope * one
+        expected = _strong_wolfe(
+            probe_of_torch, None, first, one, start.loss, gradient, gradient[0], max_ls=int(budget)
+        )
+        assert [*ours, found.t] == pytest.approx([*theirs, float(expected[2])], rel=1e-9)
 
 
 def test_a_multiplier_is_a_parameter_group_of_torch():

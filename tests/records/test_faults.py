@@ -16,6 +16,7 @@ import pytest
 import minigrad as mg
 from minigrad import optim
 from minigrad.errors import FileError
+from minigrad.records import hdf5
 from minigrad.records.atomic import atomic_file, write_atomic
 from tests.optim.models import Weights, noisy, snapshot, train
 
@@ -184,19 +185,27 @@ def test_a_full_disk_leaves_the_previous_file(path, failing, monkeypatch):
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
+def save_streaming(path, model):
+    with atomic_file(path) as file:
+        hdf5.write(file, {"model": model.state_dict()})
+
+
 @posix
-def test_a_write_that_the_system_cuts_short_leaves_the_previous_file(path):
+@pytest.mark.parametrize("save", [mg.save, save_streaming])
+def test_a_write_that_the_system_cuts_short_leaves_the_previous_file(path, save):
     import resource
 
     before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    model = Weights(w=np.ones(2**21))
+    model = Weights(w=np.ones(2**21), v=np.ones(9))
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**23, limits[1]))
     try:
         with pytest.raises(FileError, match=r"run.h5: File too large"):
-            mg.save(path, model)
+            save(path, model)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+    save(path, model)
+    assert mg.load(path, model) == ([], [])
 
 
 @posix

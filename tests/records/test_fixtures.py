@@ -62,7 +62,8 @@ def test_the_file_of_each_version_loads_and_goes_on(backend, version):
         return mg.flatten({"model": model.state_dict()} | {name: one.to_record() for name, one in optimizers.items()})
 
     assert leaves(*resumed) == {
-        path: pytest.approx(leaf, rel=1e-4, abs=1e-5) for path, leaf in leaves(*expected).items()
+        path: leaf if isinstance(leaf, str) else pytest.approx(leaf, rel=1e-4, abs=1e-5)
+        for path, leaf in leaves(*expected).items()
     }
 
 
