@@ -29,14 +29,20 @@ def relu_backward(dy: Array, y: Array) -> Array:
     return xp(dy).where(y <= 0, 0, dy)
 
 
+def _slopes(x: Array, below: float | Array) -> Array:
+    """1 where x > 0, else `below`. NumPy's `where` is several times slower on a mask that it cannot predict."""
+    positive = (x > 0).astype(x.dtype)
+    return positive + (1 - positive) * below
+
+
 def leaky_relu(x: Array, slope: float | Array) -> Array:
     """y = x where x > 0, else slope · x. An array of slopes broadcasts against x."""
-    return xp(x).where(x > 0, x, slope * x)
+    return x * _slopes(x, slope)
 
 
 def leaky_relu_backward(dy: Array, x: Array, slope: float | Array) -> Array:
     """dx = dy where x > 0, else slope · dy."""
-    return xp(dy).where(x > 0, dy, slope * dy)
+    return dy * _slopes(x, slope)
 
 
 def relu6(x: Array) -> Array:
@@ -52,13 +58,13 @@ def relu6_backward(dy: Array, y: Array) -> Array:
 def elu(x: Array, alpha: float = 1.0) -> Array:
     """y = x where x > 0, else α · (eˣ − 1)."""
     library = xp(x)
-    return library.where(x > 0, x, alpha * library.expm1(library.minimum(x, 0)))
+    return library.maximum(x, 0) + alpha * library.expm1(library.minimum(x, 0))
 
 
 def elu_backward(dy: Array, x: Array, alpha: float = 1.0) -> Array:
     """dx = dy where x > 0, else dy · α · eˣ."""
     library = xp(dy)
-    return library.where(x > 0, dy, dy * alpha * library.exp(library.minimum(x, 0)))
+    return dy * _slopes(x, alpha * library.exp(library.minimum(x, 0)))
 
 
 def selu(x: Array, alpha: float = SELU_ALPHA, scale: float = SELU_SCALE) -> Array:

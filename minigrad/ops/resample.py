@@ -41,9 +41,12 @@ class Stencil:
 
 def resample(x: Array, stencils: Sequence[Stencil]) -> Array:
     """Apply one stencil to each of the last axes of x."""
+    # Work on the axes in the order that they have in memory, so that channels-last images move in blocks.
+    order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+    x = x.transpose(order)
     for axis, stencil in enumerate(stencils, x.ndim - len(stencils)):
-        x = _along(x, stencil, axis)
-    return x
+        x = _along(x, stencil, order.index(axis))
+    return x.transpose([order.index(axis) for axis in range(x.ndim)])
 
 
 def resample_backward(dy: Array, stencils: Sequence[Stencil]) -> Array:
@@ -52,19 +55,18 @@ def resample_backward(dy: Array, stencils: Sequence[Stencil]) -> Array:
 
 
 def _along(x: Array, stencil: Stencil, axis: int) -> Array:
-    library = xp(x)
-    rows = library.ascontiguousarray(library.moveaxis(x, axis, 0))  # so that each term moves one block of memory
     y = None
     for targets, sources, weights in stencil.rounds:
-        terms = rows[beside(sources, x)]
+        terms = x.take(beside(sources, x), axis)
         if (weights != 1).any():
-            terms *= beside(weights.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 1)), x)
+            terms *= beside(weights.astype(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1)), x)
         if len(targets) == stencil.outputs:
-            y = terms if y is None else library.add(y, terms, out=y)
+            y = terms if y is None else xp(x).add(y, terms, out=y)
         else:
-            y = library.zeros((stencil.outputs, *rows.shape[1:]), x.dtype) if y is None else y
-            y[beside(targets, x)] += terms
-    return library.moveaxis(y, 0, axis)
+            y = xp(x).zeros((*x.shape[:axis], stencil.outputs, *x.shape[axis + 1 :]), x.dtype) if y is None else y
+            y[(*[slice(None)] * axis, beside(targets, x))] += terms
+    assert y is not None  # a stencil has at least one round
+    return y
 
 
 def copying(inputs: int, sources: Array) -> Stencil:

@@ -98,13 +98,12 @@ def test_a_wrong_shape_names_the_path_what_was_expected_and_what_came(build, sha
     assert f"got shape {shape}" in str(caught.value)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.label)
+@pytest.mark.parametrize("case", [case for case in CASES if case.build is not nn.Identity], ids=lambda case: case.label)
 def test_a_gradient_that_would_broadcast_is_refused(case, rng):
     module = case.build()
     y, trace = module.traced_forward(case.x(rng))
-    if type(module) is not nn.Identity:
-        with pytest.raises(ShapeError, match="a gradient with the shape of its output"):
-            module.backprop(trace, y[:1])
+    with pytest.raises(ShapeError, match="a gradient with the shape of its output"):
+        module.backprop(trace, y[:1])
 
 
 @pytest.mark.parametrize("x", [["a", "b"], None, [1j, 2], (np.ones(2), np.ones(2))], ids=repr)
