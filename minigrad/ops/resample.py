@@ -64,7 +64,7 @@ def _along(x: Array, stencil: Stencil, axis: int) -> Array:
             y = terms if y is None else xp(x).add(y, terms, out=y)
         else:
             y = xp(x).zeros((*x.shape[:axis], stencil.outputs, *x.shape[axis + 1 :]), x.dtype) if y is None else y
-            y[(*[slice(None)] * axis, beside(targets, x))] += terms
+            y.swapaxes(0, axis)[beside(targets, x)] += terms.swapaxes(0, axis)
     assert y is not None  # a stencil has at least one round
     return y
 
