@@ -3,13 +3,10 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import synchronize
 from minigrad.module import Module, walk
-
-watching: ContextVar[bool] = ContextVar("watching", default=False)  # while set, layers are not fused
 
 _METHODS = ("forward", "traced_forward", "backprop")
 
@@ -53,7 +50,6 @@ def watch(model: Module, listener: Callable[[Call], None]) -> Iterator[None]:
 
     modules = {id(member): (path, member) for path, member in reversed(list(walk(model))) if isinstance(member, Module)}
     with ExitStack() as undo:
-        undo.callback(watching.reset, watching.set(True))
         for path, module in modules.values():
             shadows = {method: watched(path, module, method) for method in _METHODS}
             shadows["backprop_params"] = Module.backprop_params.__get__(module)

@@ -45,7 +45,7 @@ def as_features(x: Any, like: Array | None = None) -> Array:
 
     Without `like`, floats stay as they are and integers become float32.
     """
-    if type(x) is type(like) and x.dtype == like.dtype:  # type: ignore[union-attr]
+    if like is not None and type(x) is type(like) and x.dtype == like.dtype:
         return x
     if isinstance(x, tuple) and any(hasattr(item, "shape") for item in x):
         raise InputTypeError(f"Expected one array of numbers, but got a tuple of {len(x)}. Pass one of its items.")

@@ -1,18 +1,25 @@
 """Layers in a row: the chain rule as a loop."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from minigrad.checks import child_module
 from minigrad.errors import ConfigError
 from minigrad.module import Module
+from minigrad.nn.fusion import stages
+from minigrad.nn.parts import adopt
+from minigrad.nn.wrappers import Frozen
+from minigrad.parameter import Buffer
 from minigrad.trees import Grads
 
 __all__ = ["Sequential"]
 
 
+Step: TypeAlias = tuple[str, Any, Any]  # a name, the layer (or the fused layers) that ran, and its trace
+
+
 class SequentialTrace(NamedTuple):
-    layers: dict[str, Any]  # each layer's own trace, by its name
+    steps: list[Step]
 
 
 class Sequential(Module):
@@ -25,31 +32,31 @@ class Sequential(Module):
     """
 
     def __init__(self, *layers: Module | Mapping[str, Module], **named: Module) -> None:
-        given = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else dict(enumerate(layers))
-        for key, layer in [*given.items(), *named.items()]:
-            name = str(key)
-            if not name or "." in name or hasattr(self, name):
-                raise ConfigError(f"Sequential cannot name a layer {name!r}: it is empty, has a dot, or is taken.")
-            setattr(self, name, child_module(self, layer))
+        adopt(self, layers, named)
 
     def forward(self, x: Any) -> Any:
-        for layer in self:
-            x = layer.forward(x)
+        for stage in stages(self._layers()).values():
+            x = stage.forward(x)
         return x
 
     def traced_forward(self, x: Any) -> tuple[Any, SequentialTrace]:
-        traces = {}
-        for name, layer in self._layers().items():
-            x, traces[name] = layer.traced_forward(x)
-        return x, SequentialTrace(traces)
+        steps = []
+        for name, stage in stages(self._layers()).items():
+            x, trace = stage.traced_forward(x)
+            steps.append((name, stage, trace))
+        return x, SequentialTrace(steps)
 
     def backprop(self, trace: SequentialTrace, dy: Any) -> tuple[Any, Grads]:
-        grads = {}
-        for name, layer in reversed(self._layers().items()):
-            dy, grads[name] = layer.backprop(trace.layers[name], dy)
-            if dy is None:
-                break
-        return dy, {name: found for name, found in reversed(grads.items()) if found}
+        return _back_through(trace.steps, dy)
+
+    def backprop_params(self, trace: SequentialTrace, dy: Any) -> Grads:
+        # The gradient need go no further back than the first layer that learns, nor through it.
+        for position, (name, stage, stage_trace) in enumerate(trace.steps):
+            if _learns(stage):
+                dy, grads = _back_through(trace.steps[position + 1 :], dy)
+                first = {} if dy is None else stage.backprop_params(stage_trace, dy)
+                return {name: first, **grads} if first else grads
+        return {}
 
     def _layers(self) -> dict[str, Module]:
         return {name: layer for name, layer in vars(self).items() if isinstance(layer, Module)}
@@ -71,3 +78,21 @@ class Sequential(Module):
         if isinstance(key, str) and key not in self._layers():
             raise ConfigError(f"Sequential has no layer {key!r} to replace. It has: {', '.join(self._layers())}.")
         setattr(self, key if isinstance(key, str) else list(self._layers())[key], child_module(self, layer))
+
+
+def _back_through(steps: list[Step], dy: Any) -> tuple[Any, Grads]:
+    grads: Grads = {}
+    for name, stage, trace in reversed(steps):
+        if dy is None:  # the layer after this one took ids, which have no gradient
+            break
+        dy, found = stage.backprop(trace, dy)
+        if found:
+            grads[name] = found
+    return dy, dict(reversed(grads.items()))
+
+
+def _learns(member: object) -> bool:
+    """Whether a stage may have gradients of its own."""
+    if isinstance(member, Module):
+        return type(member) is not Frozen and any(_learns(inner) for _, inner in member._members())
+    return not isinstance(member, Buffer)
