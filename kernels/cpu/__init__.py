@@ -1,6 +1,23 @@
 """Numba kernels. `KERNELS` maps the name of a reference op to its replacement."""
 
-from collections.abc import Callable
-from typing import Any
+import os
 
-KERNELS: dict[str, Callable[..., Any]] = {}
+KERNELS = {}
+if os.environ.get("MG_DEV"):
+    from . import (
+        attention,
+        batch_norm,
+        conv,
+        depthwise,
+        dropout,
+        elementwise,
+        embedding,
+        layer_norm,
+        linear,
+        max_pool,
+        optimizers,
+        recurrent,
+        softmax,
+        stacked,
+    )
+    from .layout import KERNELS

@@ -1,0 +1,54 @@
+"""Moving floats about. A square of vectors is transposed in registers: zip its halves together, log₂ LANES times."""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from .compiling import inline, routine
+from .pointers import FLOATS, INDEX, Floats, call, primitive
+from .target import LANES
+from .vectors import INT_LANES, emit_load, emit_store, load, store
+
+_HALF = LANES // 2
+_ZIPS = [INT_LANES([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for start in (0, _HALF)]
+
+
+@primitive(types.void, FLOATS, types.int64, FLOATS, types.int64, types.int64, types.int64)
+def _transpose_square(builder: Any, *args: Any) -> None:
+    source, source_row, target, target_row, rows, columns = args
+    last = builder.sub(rows, INDEX(1))
+    numbers = [call(builder, "llvm.smin.i64", INDEX, INDEX(i), last) for i in range(LANES)]
+    square = [emit_load(builder, builder.gep(source, [builder.mul(i, source_row)]), columns) for i in numbers]
+    for _ in range(LANES.bit_length() - 1):
+        square = [builder.shuffle_vector(square[i], square[i + _HALF], half) for i in range(_HALF) for half in _ZIPS]
+    for j, vector in enumerate(square):
+        with cgutils.if_likely(builder, builder.icmp_signed("<", INDEX(j), columns)):
+            emit_store(builder, builder.gep(target, [builder.mul(INDEX(j), target_row)]), rows, vector)
+
+
+@routine
+def transpose(source: Floats, source_row: int, target: Floats, target_row: int, rows: int, columns: int) -> None:
+    """target[j · target_row + i] = source[i · source_row + j]"""
+    for i in range(0, rows, LANES):
+        for j in range(0, columns, LANES):
+            corner, mirrored = source + (i * source_row + j), target + (j * target_row + i)
+            _transpose_square(corner, source_row, mirrored, target_row, rows - i, columns - j)
+
+
+@inline
+def copy(source: Floats, target: Floats, size: int) -> None:
+    for j in range(0, size, LANES):
+        store(target + j, size - j, load(source + j, size - j))
+
+
+@inline
+def clear(target: Floats, size: int) -> None:
+    for j in range(0, size, LANES):
+        store(target + j, size - j, 0)
+
+
+@inline
+def add_to(target: Floats, source: Floats, size: int) -> None:
+    for j in range(0, size, LANES):
+        store(target + j, size - j, load(target + j, size - j) + load(source + j, size - j))

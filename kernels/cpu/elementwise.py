@@ -1,0 +1,77 @@
+"""Activations and sums: one pass over memory in whatever order it lies, a vector at a time."""
+
+from functools import partial
+
+from .compiling import routine
+from .functions import ACTIVATIONS, ERF, RELU, activation, activation_backward, relu
+from .launch import Task, kernel, share_vectors, tasks_for
+from .layout import channels_last, checked, dense, empty_channels_last, is_channels_last, register, replaces_op
+from .memory import Array, empty
+from .pointers import Floats
+from .target import LANES
+from .vectors import load, store
+
+_COST = 4  # of an exponential, in simple operations, as far as memory lets it show
+
+
+def _alike(lead: Array, other: Array | None = None) -> tuple[Array, Array | None, Array]:
+    """One or two operands and room for the result, all lying as `lead` does."""
+    shape = checked(lead).shape
+    if lead.ndim >= 3 and is_channels_last(lead):
+        return lead, None if other is None else channels_last(other, shape), empty_channels_last(shape)
+    return dense(lead), None if other is None else dense(other, shape), empty(shape)
+
+
+@routine
+def activate(kind: int, x: Floats, y: Floats, size: int) -> None:
+    if kind == RELU:  # too little work to share a loop with the others
+        for j in range(0, size, LANES):
+            store(y + j, size - j, relu(load(x + j, size - j)))
+    else:
+        for j in range(0, size, LANES):
+            store(y + j, size - j, activation(kind, load(x + j, size - j)))
+
+
+@kernel
+def _forward(task: Task, kind: int, x: Floats, y: Floats, size: int) -> None:
+    start, stop = share_vectors(task, size)
+    activate(kind, x + start, y + start, stop - start)
+
+
+@kernel
+def _backward(task: Task, kind: int, dy: Floats, kept: Floats, dx: Floats, size: int) -> None:
+    start, stop = share_vectors(task, size)
+    for j in range(start, stop, LANES):
+        store(dx + j, stop - j, activation_backward(kind, load(dy + j, stop - j), load(kept + j, stop - j)))
+
+
+def forward(kind: int, x: Array) -> Array:
+    x, _, y = _alike(x)
+    _forward(tasks_for(x.size * (1 if kind == RELU else _COST)), kind, x, y, x.size)
+    return y
+
+
+def backward(kind: int, dy: Array, kept: Array) -> Array:
+    kept, aligned, dx = _alike(kept, dy)
+    _backward(tasks_for(dx.size * (1 if kind == RELU else _COST)), kind, aligned, kept, dx, dx.size)
+    return dx
+
+
+register("erf", partial(forward, ERF))
+for _name, _kind in ACTIVATIONS.items():
+    register(_name, partial(forward, _kind))
+    register(f"{_name}_backward", partial(backward, _kind))
+
+
+@kernel
+def _add(task: Task, a: Floats, b: Floats, y: Floats, size: int) -> None:
+    start, stop = share_vectors(task, size)
+    for j in range(start, stop, LANES):
+        store(y + j, stop - j, load(a + j, stop - j) + load(b + j, stop - j))
+
+
+@replaces_op
+def add(a: Array, b: Array) -> Array:
+    a, aligned, y = _alike(a, checked(b))
+    _add(tasks_for(y.size), a, aligned, y, y.size)
+    return y

@@ -1,0 +1,113 @@
+"""Exponentials and activations on whole vectors.
+
+The C library's functions take one number at a time and are ten times slower than these polynomials, which are good
+to a few units in the last place of a float32 (the normal distribution's tail to 1e-7 absolute). NaN comes through.
+"""
+
+import math
+
+from .compiling import inline
+from .vectors import Vector, as_exponent, magnitude, where
+
+_ROUNDER = 1.5 * 2**23 + 127  # adding it rounds to an integer, and leaves that plus the exponent's bias in the low bits
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4  # n · high is exact
+_LOG2_E = 1 / math.log(2)
+_ROOT_HALF, _NORMAL_PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
+_GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
+IDENTITY, RELU, SIGMOID, TANH, GELU, GELU_TANH, SILU, ERF = range(8)
+ACTIVATIONS = {"relu": RELU, "sigmoid": SIGMOID, "tanh": TANH, "gelu": GELU, "gelu_tanh": GELU_TANH, "silu": SILU}
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    """eˣ = 2ⁿ · eʳ with |r| ≤ ln 2 / 2, for x ≤ 88. It is 0 from −88 down. Coefficients from Cephes."""
+    x = where(x < -88, -88, x)
+    biased = x * _LOG2_E + _ROUNDER
+    n = biased - _ROUNDER
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    tail = ((1.9875691500e-4 * r + 1.3981999507e-3) * r + 8.3334519073e-3) * r + 4.1665795894e-2
+    return ((((tail * r + 1.6666665459e-1) * r + 0.5) * r + 1) * r + 1) * as_exponent(biased)
+
+
+@inline
+def relu(x: Vector) -> Vector:
+    return where(x < 0, 0, x)
+
+
+@inline
+def relu_backward(dy: Vector, y: Vector) -> Vector:
+    return where((y > 0) | (y != y), dy, 0)
+
+
+@inline
+def sigmoid(x: Vector) -> Vector:
+    small = exp(0 - magnitude(x))
+    return where(x < 0, small, 1) / (1 + small)
+
+
+@inline
+def tanh(x: Vector) -> Vector:
+    """From e^(−2|x|), except near 0, where 1 − e^(−2|x|) would cancel and Taylor's series serves."""
+    small, square = exp(-2 * magnitude(x)), x * x
+    far = where(x < 0, small - 1, 1 - small) / (1 + small)
+    series = ((62 / 2835 * square - 17 / 315) * square + 2 / 15) * square - 1 / 3
+    return where(square < 0.09, x + x * square * series, far)
+
+
+@inline
+def _erfc(x: Vector) -> tuple[Vector, Vector]:
+    """erfc |x| by Abramowitz and Stegun's formula 7.1.26, and e^(−x²)."""
+    t, bell = 1 / (1 + 0.3275911 * magnitude(x)), exp(0 - x * x)
+    return ((((1.061405429 * t - 1.453152027) * t + 1.421413741) * t - 0.284496736) * t + 0.254829592) * t * bell, bell
+
+
+@inline
+def erf(x: Vector) -> Vector:
+    tail, square = _erfc(x)[0], x * x
+    series = (((square * (1 / 216) - 1 / 42) * square + 1 / 10) * square - 1 / 3) * square + 1
+    return where(square < 0.16, x * series * (2 / math.sqrt(math.pi)), where(x < 0, tail - 1, 1 - tail))
+
+
+@inline
+def normal(x: Vector) -> tuple[Vector, Vector]:
+    """The standard normal distribution Φ(x) and its density."""
+    tails, bell = _erfc(x * _ROOT_HALF)
+    return where(x < 0, 0.5 * tails, 1 - 0.5 * tails), bell * _NORMAL_PEAK
+
+
+@inline
+def activation(kind: int, x: Vector) -> Vector:
+    if kind == RELU:
+        return relu(x)
+    if kind == GELU:
+        return x * normal(x)[0]
+    if kind == TANH:
+        return tanh(x)
+    if kind == ERF:
+        return erf(x)
+    if kind == GELU_TANH:  # (1 + tanh u) / 2 = sigmoid 2u
+        return x * sigmoid(_GELU_SCALE * x * (1 + _GELU_CUBIC * x * x))
+    return sigmoid(x) if kind == SIGMOID else x * sigmoid(x)
+
+
+@inline
+def activation_backward(kind: int, dy: Vector, kept: Vector) -> Vector:
+    """`kept` is the output of ReLU, sigmoid and tanh, and the input of the others."""
+    if kind == RELU:
+        return relu_backward(dy, kept)
+    if kind == SIGMOID:
+        return dy * kept * (1 - kept)
+    if kind == TANH:
+        return dy * (1 - kept * kept)
+    if kind != SILU:  # both GELUs are flat out there, and infinity times a density of 0 would be NaN
+        kept = where(kept < -30, -30, where(kept > 30, 30, kept))
+    if kind == GELU:
+        below, density = normal(kept)
+        return dy * (below + kept * density)
+    inner, slope = kept, kept
+    if kind == GELU_TANH:
+        inner = _GELU_SCALE * kept * (1 + _GELU_CUBIC * kept * kept)
+        slope = _GELU_SCALE * kept * (1 + 3 * _GELU_CUBIC * kept * kept)
+    gate = sigmoid(inner)
+    return dy * gate * (1 + slope * (1 - gate))

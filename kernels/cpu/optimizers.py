@@ -1,0 +1,224 @@
+"""Optimizer steps: one job for all the parameters of a model, and one pass over each weight and its state.
+
+The parameters are laid end to end in thought, and each task takes an equal stretch, however large or small they are.
+A table gives each one's addresses, size, rate and step count.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .compiling import inline
+from .functions import relu
+from .launch import Task, kernel, share_vectors, tasks_for
+from .layout import Declined, dense, replaces_op
+from .memory import FLOAT, Array
+from .pointers import Arrays, Doubles, Floats, array_at, given
+from .target import LANES
+from .vectors import load, spread, sqrt, store, total
+
+_SIZE, _RATE, _STEP, _FIELDS = range(4)
+_COST = 4  # simple operations a weight
+
+
+class Parameters(NamedTuple):
+    weights: Arrays
+    grads: Arrays
+    table: Doubles
+    tensors: int
+    size: int  # of all together
+
+
+def _parameters(
+    weights: list[Array], grads: list[Array], lrs: list[float], steps: list[int], *states: Any
+) -> Parameters:
+    """What is changed in place must be writable and in C order already, or the step is declined."""
+    table: list[float] = []
+    size, ready = 0, []
+    for weight, grad, lr, step in zip(weights, grads, lrs, steps, strict=True):
+        ready.append(dense(grad, weight.shape))
+        table += weight.size, lr, step
+        size += weight.size
+    for arrays in (weights, *states):
+        for array, grad in zip(arrays or (), ready, strict=arrays is not None):
+            if (
+                type(array) is not np.ndarray
+                or array.dtype != FLOAT
+                or not array.flags.carray
+                or array.size != grad.size
+            ):
+                raise Declined
+    return Parameters(tuple(weights), tuple(ready), np.array(table, np.float64), len(ready), size)
+
+
+@inline
+def _stretch(task: Task, p: Parameters, tensor: int, offset: int) -> tuple[int, int, int]:
+    """This task's part of a tensor that starts at `offset`, and the next tensor's offset."""
+    start, stop = share_vectors(task, p.size)
+    size = int(p.table[tensor * _FIELDS + _SIZE])
+    # Both ends are moved down to a whole vector of the tensor, which the neighbouring task does alike.
+    first, last = max(start - offset, 0), max(stop - offset, 0)
+    first, last = first - first % LANES if first < size else size, last - last % LANES if last < size else size
+    return first, last, offset + size
+
+
+@kernel
+def _sgd(
+    task: Task, p: Parameters, velocities: Arrays, momentum: float, dampening: float, decay: float, nesterov: bool
+) -> None:
+    offset = 0
+    for tensor in range(p.tensors):
+        start, stop, offset = _stretch(task, p, tensor, offset)
+        weight, grad, velocity = array_at(p.weights, tensor), array_at(p.grads, tensor), array_at(velocities, tensor)
+        lr, begun = p.table[tensor * _FIELDS + _RATE], p.table[tensor * _FIELDS + _STEP] > 1
+        for j in range(start, stop, LANES):
+            w, g = load(weight + j, stop - j), load(grad + j, stop - j)
+            g = g + decay * w if decay else g
+            if given(velocity):
+                v = momentum * load(velocity + j, stop - j) + (1 - dampening) * g if begun else g
+                store(velocity + j, stop - j, v)
+                g = g + momentum * v if nesterov else v
+            store(weight + j, stop - j, w - lr * g)
+
+
+@replaces_op
+def sgd_step(
+    weights: list[Array],
+    grads: list[Array],
+    velocities: list[Array] | None,
+    lrs: list[float],
+    steps: list[int],
+    momentum: float,
+    dampening: float,
+    weight_decay: float,
+    nesterov: bool,
+) -> None:
+    p = _parameters(weights, grads, lrs, steps, velocities)
+    _sgd(tasks_for(_COST * p.size), p, _frozen(velocities), momentum, dampening, weight_decay, nesterov)
+
+
+@kernel
+def _adam(
+    task: Task,
+    p: Parameters,
+    means: Arrays,
+    squares: Arrays,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    decay: float,
+    decoupled: bool,
+) -> None:
+    offset = 0
+    for tensor in range(p.tensors):
+        start, stop, offset = _stretch(task, p, tensor, offset)
+        if start == stop:
+            continue
+        weight, grad = array_at(p.weights, tensor), array_at(p.grads, tensor)
+        mean, square = array_at(means, tensor), array_at(squares, tensor)
+        lr, step = p.table[tensor * _FIELDS + _RATE], p.table[tensor * _FIELDS + _STEP]
+        rate, correction = lr / (1 - beta1**step), (1 - beta2**step) ** -0.5
+        for j in range(start, stop, LANES):
+            w, g = load(weight + j, stop - j), load(grad + j, stop - j)
+            if decay:
+                w, g = (w - lr * decay * w, g) if decoupled else (w, g + decay * w)
+            m = beta1 * load(mean + j, stop - j) + (1 - beta1) * g
+            v = beta2 * load(square + j, stop - j) + (1 - beta2) * (g * g)
+            store(mean + j, stop - j, m)
+            store(square + j, stop - j, v)
+            store(weight + j, stop - j, w - rate * m / (sqrt(v) * correction + eps))
+
+
+@replaces_op
+def adam_step(
+    weights: list[Array],
+    grads: list[Array],
+    means: list[Array],
+    squares: list[Array],
+    lrs: list[float],
+    steps: list[int],
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
+    decoupled: bool,
+) -> None:
+    p = _parameters(weights, grads, lrs, steps, means, squares)
+    _adam(tasks_for(_COST * p.size), p, tuple(means), tuple(squares), beta1, beta2, eps, weight_decay, decoupled)
+
+
+@kernel
+def _rmsprop(
+    task: Task,
+    p: Parameters,
+    squares: Arrays,
+    means: Arrays,
+    velocities: Arrays,
+    alpha: float,
+    eps: float,
+    decay: float,
+    momentum: float,
+) -> None:
+    offset = 0
+    for tensor in range(p.tensors):
+        start, stop, offset = _stretch(task, p, tensor, offset)
+        weight, grad, lr = array_at(p.weights, tensor), array_at(p.grads, tensor), p.table[tensor * _FIELDS + _RATE]
+        square, mean, velocity = array_at(squares, tensor), array_at(means, tensor), array_at(velocities, tensor)
+        for j in range(start, stop, LANES):
+            w, g = load(weight + j, stop - j), load(grad + j, stop - j)
+            g = g + decay * w if decay else g
+            v = alpha * load(square + j, stop - j) + (1 - alpha) * (g * g)
+            store(square + j, stop - j, v)
+            if given(mean):
+                m = alpha * load(mean + j, stop - j) + (1 - alpha) * g
+                store(mean + j, stop - j, m)
+                v = relu(v - m * m)
+            direction = g / (sqrt(v) + eps)
+            if given(velocity):
+                direction += momentum * load(velocity + j, stop - j)
+                store(velocity + j, stop - j, direction)
+            store(weight + j, stop - j, w - lr * direction)
+
+
+@replaces_op
+def rmsprop_step(
+    weights: list[Array],
+    grads: list[Array],
+    squares: list[Array],
+    means: list[Array] | None,
+    velocities: list[Array] | None,
+    lrs: list[float],
+    alpha: float,
+    eps: float,
+    weight_decay: float,
+    momentum: float,
+) -> None:
+    p = _parameters(weights, grads, lrs, [0] * len(lrs), squares, means, velocities)
+    states = tuple(squares), _frozen(means), _frozen(velocities)
+    _rmsprop(tasks_for(_COST * p.size), p, *states, alpha, eps, weight_decay, momentum)
+
+
+def _frozen(arrays: list[Array] | None) -> tuple[Array, ...] | None:
+    return None if arrays is None else tuple(arrays)
+
+
+@kernel
+def _squares(task: Task, x: Floats, size: int, parts: Doubles) -> None:
+    start, stop = share_vectors(task, size)
+    for block in range(start, stop, 64 * LANES):  # short float32 sums, added up in float64
+        sums = spread(0)
+        for j in range(block, min(block + 64 * LANES, stop), LANES):
+            sums += load(x + j, stop - j) * load(x + j, stop - j)
+        parts[task.number] += total(sums)
+
+
+@replaces_op
+def squared_norm(arrays: list[Array]) -> Any:
+    result = np.float64(0)
+    for x in map(dense, arrays):
+        parts = np.zeros(tasks_for(x.size))
+        _squares(len(parts), x, x.size, parts)
+        result += sum(parts.tolist())
+    if not 1e-20 < result < np.inf:  # squares that left float32's range: the reference takes them in float64
+        raise Declined
+    return result
