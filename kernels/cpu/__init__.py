@@ -1,23 +1,21 @@
-"""Numba kernels. `KERNELS` maps the name of a reference op to its replacement."""
+"""Numba kernels. `KERNELS` maps the name of a reference op to its replacement. docs/kernels.md is the guide."""
 
-import os
+from . import (  # noqa: F401 (each file registers its kernels)
+    attention,
+    batch_norm,
+    conv,
+    depthwise,
+    dropout,
+    elementwise,
+    embedding,
+    layer_norm,
+    linear,
+    max_pool,
+    optimizers,
+    recurrent,
+    softmax,
+    stacked,
+)
+from .layout import KERNELS
 
-KERNELS = {}
-if os.environ.get("MG_DEV"):
-    from . import (
-        attention,
-        batch_norm,
-        conv,
-        depthwise,
-        dropout,
-        elementwise,
-        embedding,
-        layer_norm,
-        linear,
-        max_pool,
-        optimizers,
-        recurrent,
-        softmax,
-        stacked,
-    )
-    from .layout import KERNELS
+__all__ = ["KERNELS"]
