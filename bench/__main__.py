@@ -1,0 +1,37 @@
+"""`python -m bench SUITE`. docs/performance.md has the method and the figures."""
+
+import argparse
+import importlib
+import sys
+
+import minigrad as mg
+from bench import footprint, timings
+
+HELP = {
+    "steps": "whole training steps of five models, beside PyTorch and JAX",
+    "sweep": "steps of many other models, beside PyTorch, in search of cliffs",
+    "ops": "each hot op, forward and backward, with its share of this machine's peak",
+}
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser("python -m bench", description="Set MINIGRAD_NUM_THREADS to use fewer cores.")
+    suites = parser.add_subparsers(dest="suite", required=True)
+    for suite, text in HELP.items():
+        timings.add_arguments(suites.add_parser(suite, help=text, description=text), suite)
+    footprint.add_arguments(suites.add_parser("footprint", help="start-up, memory, and a step beside a busy process"))
+    suites.add_parser("onnx", help="inference of imported models, beside ONNX Runtime")
+    try:
+        if argv[:1] == ["onnx"]:
+            importlib.import_module("bench.onnx_inference").main(argv[1:])
+        else:
+            args = parser.parse_args(argv)
+            (footprint if args.suite == "footprint" else timings).run(args)
+    except mg.MinigradError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(sys.argv[1:]))

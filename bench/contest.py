@@ -1,0 +1,100 @@
+"""The method: each contestant in its own process, the same weights and results first, then alternating rounds."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import minigrad as mg
+from bench.with_minigrad import starting_weights
+
+ROOT = Path(__file__).resolve().parent.parent
+# The library and its variant behind each name.
+CONTESTANTS = {
+    "numpy": ("minigrad", "numpy"),
+    "cpu": ("minigrad", "cpu"),
+    "cuda": ("minigrad", "cuda"),
+    "torch": ("torch", "eager"),
+    "torch.compile": ("torch", "compiled"),
+    "torch-cuda": ("torch", "cuda"),
+    "jax": ("jax", "jit"),
+}
+SETTLE = 0.1  # seconds for the last contestant's threads to stop spinning
+TOLERANCE = 2e-3
+
+
+class BenchError(mg.MinigradError):
+    """A benchmark that cannot go on."""
+
+
+def environment() -> dict[str, str]:
+    """For a contestant: this one, less the settings that hold OpenBLAS back or let CuPy round its products."""
+    dropped = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "CUPY_TF32")
+    return {name: value for name, value in os.environ.items() if name not in dropped}
+
+
+class Contestant:
+    """A running `bench.worker`. `absent` says why it cannot take part, if so."""
+
+    def __init__(self, name: str, **settings: str) -> None:
+        self.name = name
+        command = [sys.executable, "-m", "bench.worker", *CONTESTANTS[name], str(mg.get_num_threads())]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        self.process: Any = subprocess.Popen(command, cwd=ROOT, env=environment() | settings, **pipes)
+        self.absent: str | None = self._answer()
+
+    def ask(self, method: str, *args: Any) -> Any:
+        self.process.stdin.write(json.dumps([method, *args]) + "\n")
+        return self._answer()
+
+    def __enter__(self) -> "Contestant":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+
+    def _answer(self) -> Any:
+        line = self.process.stdout.readline()
+        if not line:
+            raise BenchError(f"{self.name} stopped; its own message is above.")
+        return json.loads(line)
+
+
+@contextmanager
+def started(names: Sequence[str], notes: list[str]) -> Iterator[list[Contestant]]:
+    """Those of the contestants that are installed. The others get a note."""
+    with ExitStack() as stack:
+        everyone = [stack.enter_context(Contestant(name)) for name in names]
+        notes += [f"{each.name} was skipped: {each.absent}" for each in everyone if each.absent]
+        yield [each for each in everyone if not each.absent]
+
+
+@contextmanager
+def weights_file(name: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "weights.npz"))
+        np.savez(path, **starting_weights(name))
+        yield path
+
+
+def race(name: str, contestants: list[Contestant], rounds: int, seconds: float) -> dict[str, float]:
+    """Each contestant's seconds for one call of a case: the median of its best round."""
+    with weights_file(name) as path:
+        results = {each.name: each.ask("prepare", name, path) for each in contestants}
+    expected = results[contestants[0].name]
+    if not all(np.allclose(found, expected, 0, TOLERANCE * max(map(abs, expected))) for found in results.values()):
+        raise BenchError(f"The contestants disagree on {name}, so it is not timed: {results}")
+    best = dict.fromkeys(results, np.inf)
+    for _ in range(rounds):
+        for each in contestants:
+            time.sleep(SETTLE)
+            best[each.name] = min(best[each.name], each.ask("round", seconds))
+    return best

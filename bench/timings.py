@@ -1,0 +1,78 @@
+"""The three suites that race contestants against each other: `steps`, `sweep` and `ops`."""
+
+import argparse
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+from bench import report
+from bench.contest import BenchError, race, started
+from bench.hot_ops import HOT_OPS
+from bench.workloads import STEPS, SWEEP
+from minigrad.backend.choice import resolve
+from minigrad.errors import import_extra
+
+# Each suite's cases, and its peers on a CPU.
+SUITES: dict[str, tuple[Collection[str], list[str]]] = {
+    "steps": (STEPS, ["torch", "torch.compile", "jax"]),
+    "sweep": (SWEEP, ["torch"]),
+    "ops": (HOT_OPS, ["torch"]),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser, suite: str) -> None:
+    parser.add_argument("names", nargs="*", help="only the cases whose names contain one of these")
+    parser.add_argument("--backend", default="cpu", help="numpy, cpu, cuda or auto (default: cpu)")
+    parser.add_argument("--peers", nargs="*", choices=SUITES[suite][1], help="which peers to run (default: all)")
+    parser.add_argument("--rounds", type=int, default=5 if suite == "steps" else 3)
+    parser.add_argument("--seconds", type=float, default=0.2 if suite == "ops" else 0.5, help="the length of a round")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw them, as PNG or SVG")
+    parser.add_argument("--compare", type=Path, metavar="FILE", help="compare with the JSON of an earlier run")
+
+
+def run(args: argparse.Namespace) -> None:
+    known, peers = SUITES[args.suite]
+    cases = [case for case in known if not args.names or any(name in case for name in args.names)]
+    _check(args, cases)
+    earlier = report.read_earlier(args.compare, args.suite) if args.compare else None
+    ours, peers = resolve(args.backend), peers if args.peers is None else args.peers
+    if ours == "cuda":
+        peers = ["torch-cuda"] if "torch" in peers else []
+    backends = [ours, *(name for name in ("cpu", "numpy") if args.suite == "ops" and name != ours)]
+
+    results = report.Results(args.suite, ours, report.machine(ours))
+    with started([*backends, *peers], results.notes) as contestants:
+        for case in cases:
+            print(f"timing {case}", file=sys.stderr)
+            results.seconds[case] = race(case, contestants, args.rounds, args.seconds)
+        if args.suite == "ops":
+            _add_rates(results, contestants[ours == "numpy"].ask("peaks"))
+    report.show(results, earlier)
+    if args.json:
+        report.write_json(results, args.json)
+    if args.chart:
+        report.draw(results, args.chart)
+
+
+def _check(args: argparse.Namespace, cases: list[str]) -> None:
+    """Whatever can go wrong with the arguments does so before minutes are spent."""
+    if not cases:
+        raise BenchError(f"No case matches {' '.join(args.names)}. There are: {', '.join(SUITES[args.suite][0])}.")
+    if args.rounds < 1:
+        raise BenchError("--rounds must be at least 1.")
+    for path in args.json, args.chart:
+        if path and not path.resolve().parent.is_dir():
+            raise BenchError(f"{path} cannot be written, because its folder does not exist.")
+    if args.chart:
+        import_extra("matplotlib", "viz", "A chart")
+        if args.chart.suffix.lower() not in (".png", ".svg"):
+            raise BenchError(f"A chart is a .png or an .svg file, not {args.chart}.")
+
+
+def _add_rates(results: report.Results, peaks: dict[str, float]) -> None:
+    results.notes.append(f"measured peak: {peaks['flops'] / 1e9:.0f} GFLOP/s, {peaks['bytes'] / 1e9:.0f} GB/s")
+    for case, seconds in results.seconds.items():
+        amount, kind = HOT_OPS[case].work(backward=case.endswith("backward"))
+        rate, unit = amount / seconds[results.ours], "GFLOP/s" if kind == "flops" else "GB/s"
+        results.rates[case] = {"rate": rate / 1e9, "unit": unit, "share": rate / peaks[kind]}

@@ -1,0 +1,75 @@
+"""minigrad as a contestant."""
+
+import itertools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import minigrad as mg
+from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
+from bench.workloads import WORKLOADS
+from minigrad import losses, nn, optim
+from minigrad.backend.arrays import synchronize
+
+NN = SimpleNamespace(**{name: getattr(nn, name) for name in nn.__all__}, functions=np)
+to_numpy = mg.to_numpy
+
+
+def configure(variant: str, threads: int) -> None:
+    mg.set_backend(variant)
+    mg.set_num_threads(threads)
+
+
+def starting_weights(name: str) -> dict[str, Any]:
+    """What every contestant starts from."""
+    mg.seed(0)
+    with mg.use_backend("numpy"):
+        return (WORKLOADS.get(name) or HOT_OPS[name]).build(NN).state_dict()
+
+
+def training_step(name: str, weights: dict[str, Any]) -> Callable[[], float]:
+    model = WORKLOADS[name].build(NN)
+    model.load_state_dict(weights)
+    learner = mg.Learner(model, losses.CrossEntropy(), optim.Adam(lr=1e-3))
+    x, label_sets = map(mg.asarray, WORKLOADS[name].batch())
+    labels = itertools.cycle(list(label_sets))
+    return lambda: float(learner.step(x, next(labels)))
+
+
+def hot_op(name: str, weights: dict[str, Any]) -> Callable[[], Any]:
+    op = HOT_OPS[name]
+    layer, x = op.build(NN), _on_device(normal(op.shape, 0))
+    layer.load_state_dict(weights)
+    if op is CROSS_ENTROPY:
+        loss, labels = losses.CrossEntropy(), mg.asarray(np.arange(len(x)) % x.shape[1])
+        return _finished(lambda: loss(x, labels)[1])
+    if op is ADAM:
+        optimizer = optim.Adam(lr=1e-3)
+
+        def step() -> Any:
+            optimizer.step(layer, {"weight": x})
+            return layer.weight.data
+
+        return _finished(step)
+    if name.endswith("forward"):
+        return _finished(lambda: layer.traced_forward(x)[0])
+    y, trace = layer.traced_forward(x)
+    dy = _on_device(normal(y.shape, 1))
+    return _finished(lambda: layer.backprop(trace, dy)[0])
+
+
+def _on_device(x: Any) -> Any:
+    """On the cpu backend images lie channels-last, as they do between the layers of a network."""
+    last = x.ndim == 4 and mg.get_backend() == "cpu"
+    return x.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2) if last else mg.asarray(x)
+
+
+def _finished(work: Callable[[], Any]) -> Callable[[], Any]:
+    def run() -> Any:
+        result = work()
+        synchronize()
+        return result
+
+    return run

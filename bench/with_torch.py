@@ -1,0 +1,148 @@
+"""PyTorch as a contestant: eager or compiled, with fused Adam, and channels-last for images."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
+from bench.workloads import WORKLOADS
+
+_settings = SimpleNamespace(device="cpu", compiled=False)
+
+
+def _outputs_only(kind: Any) -> Any:
+    class Recurrent(kind):
+        def forward(self, x: Any) -> Any:
+            return super().forward(x)[0]
+
+    return partial(Recurrent, batch_first=True)
+
+
+class LastStep(nn.Module):
+    def forward(self, x: Any) -> Any:
+        return x[:, -1]
+
+
+class LearnedPositions(nn.Embedding):
+    def forward(self, x: Any) -> Any:
+        return x + self.weight[: x.shape[1]]
+
+
+class SelfAttention(nn.MultiheadAttention):
+    def forward(self, x: Any) -> Any:  # type: ignore[override]
+        return super().forward(x, x, x, need_weights=False)[0]
+
+
+class Block(nn.TransformerEncoderLayer):
+    def __init__(self, *args: Any, causal: bool, **settings: Any) -> None:
+        super().__init__(*args, batch_first=True, **settings)
+        self.causal, self.mask = causal, torch.empty(0)
+
+    def forward(self, x: Any) -> Any:  # type: ignore[override]
+        if self.causal and len(self.mask) != x.shape[1]:
+            self.mask = nn.Transformer.generate_square_subsequent_mask(x.shape[1], x.device)
+        # With the hint, PyTorch drops the mask and takes its causal flash kernel.
+        return super().forward(x, self.mask if self.causal else None, is_causal=self.causal)
+
+
+class Residual(nn.Sequential):
+    def __init__(self, branch: nn.Sequential) -> None:
+        super().__init__(*branch)
+
+    def forward(self, x: Any) -> Any:
+        return x + super().forward(x)
+
+
+class Taped(nn.Module):
+    call: Callable[[Any], Any]
+
+    def forward(self, x: Any) -> Any:
+        return self.call(x)
+
+
+NN = SimpleNamespace(**vars(nn))
+vars(NN).update(
+    {kind: _outputs_only(getattr(nn, kind)) for kind in ("RNN", "LSTM", "GRU")},
+    **{kind.__name__: kind for kind in (LastStep, LearnedPositions, Residual, Taped)},
+    MultiheadAttention=partial(SelfAttention, batch_first=True),
+    TransformerEncoderLayer=Block,
+    functions=torch,
+)
+
+
+def configure(variant: str, threads: int) -> None:
+    torch.set_num_threads(threads)
+    _settings.device, _settings.compiled = "cuda" if variant == "cuda" else "cpu", variant == "compiled"
+    if variant == "cuda":
+        if not torch.cuda.is_available():
+            raise ImportError("this build of PyTorch sees no GPU")
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False  # as in CuPy
+        torch.backends.cudnn.benchmark = True
+
+
+def to_numpy(x: Any) -> Any:
+    return x.detach().cpu().numpy()
+
+
+def _tensor(x: Any) -> Any:
+    tensor = torch.from_numpy(x).to(_settings.device)
+    return tensor.to(memory_format=torch.channels_last) if x.ndim == 4 else tensor
+
+
+def _model(build: Callable[[Any], Any], weights: dict[str, Any]) -> Any:
+    model = build(NN)
+    model.load_state_dict({path: torch.from_numpy(value) for path, value in weights.items()})
+    return model.to(_settings.device, memory_format=torch.channels_last)
+
+
+def training_step(name: str, weights: dict[str, Any]) -> Callable[[], float]:
+    model = _model(WORKLOADS[name].build, weights)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
+    inputs, label_sets = WORKLOADS[name].batch()
+    x, labels = _tensor(inputs), itertools.cycle([_tensor(each.ravel()) for each in label_sets])
+
+    def loss_of(x: Any, target: Any) -> Any:
+        return cross_entropy(model(x).flatten(0, -2), target)
+
+    forward = torch.compile(loss_of) if _settings.compiled else loss_of
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = forward(x, next(labels))
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def hot_op(name: str, weights: dict[str, Any]) -> Callable[[], Any]:
+    op = HOT_OPS[name]
+    layer, x = _model(op.build, weights), _tensor(normal(op.shape, 0))
+    if op is ADAM:
+        layer.weight.grad, optimizer = x, torch.optim.Adam(layer.parameters(), lr=1e-3, fused=True)
+        return _finished(lambda: optimizer.step() or layer.weight)
+    x.requires_grad_()
+    if op is CROSS_ENTROPY:
+        labels = torch.arange(len(x), device=x.device) % x.shape[1]
+        return _finished(lambda: torch.autograd.grad(cross_entropy(x, labels), x)[0])
+    if name.endswith("forward"):
+        return _finished(lambda: layer(x))
+    y = layer(x)
+    dy, inputs = _tensor(normal(y.shape, 1)), [x, *layer.parameters()]
+    return _finished(lambda: torch.autograd.grad(y, inputs, dy, retain_graph=True)[0])
+
+
+def _finished(work: Callable[[], Any]) -> Callable[[], Any]:
+    def run() -> Any:
+        result = work()
+        torch.cuda.synchronize()
+        return result
+
+    return run if _settings.device == "cuda" else work

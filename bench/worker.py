@@ -1,0 +1,82 @@
+"""One contestant in a process of its own, answering one line of JSON with another. See `contest.Contestant`."""
+
+import importlib
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.hot_ops import fingerprint
+from bench.workloads import WORKLOADS
+
+CHECKED_STEPS = 3  # the later losses show that the gradients and the update agree too
+LEAST_CALLS, MOST_CALLS = 5, 2000
+
+
+class Worker:
+    def __init__(self, library: str, variant: str, threads: str) -> None:
+        self.library = importlib.import_module(f"bench.with_{library}")
+        self.library.configure(variant, int(threads))
+        self.work: Callable[[], Any] = lambda: None
+
+    def prepare(self, name: str, weights_file: str, steps: int = CHECKED_STEPS) -> list[float]:
+        """Build a case, and return the numbers on which all contestants must agree."""
+        with np.load(weights_file) as archive:
+            weights = dict(archive)
+        if name in WORKLOADS:
+            self.work = self.library.training_step(name, weights)
+            return [self.work() for _ in range(steps)]
+        self.work = self.library.hot_op(name, weights)
+        return fingerprint(self.library.to_numpy(self.work()))
+
+    def round(self, seconds: float) -> float:
+        """The median time of a call, after a warm-up."""
+        self._times(seconds / 5, 2)
+        return statistics.median(self._times(seconds, LEAST_CALLS))
+
+    def mean(self, seconds: float) -> float:
+        """The mean time of a call, in which stalls count in full."""
+        return statistics.mean(self._times(seconds, LEAST_CALLS))
+
+    def memory(self, steps: int) -> dict[str, int]:
+        """The bytes that are resident after so many more steps, and the most that ever were. Linux only."""
+        for _ in range(steps):
+            self.work()
+        fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+        return {name: 1024 * int(fields[key].split()[0]) for name, key in (("now", "VmRSS"), ("peak", "VmHWM"))}
+
+    def peaks(self) -> dict[str, float]:
+        return importlib.import_module("bench.peak").measure()
+
+    def _times(self, seconds: float, least: int) -> list[float]:
+        times: list[float] = []
+        deadline = time.perf_counter() + seconds
+        while len(times) < least or (len(times) < MOST_CALLS and time.perf_counter() < deadline):
+            start = time.perf_counter()
+            self.work()
+            times.append(time.perf_counter() - start)
+        return times
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a library prints is no answer
+    try:
+        worker = Worker(*sys.argv[1:])
+    except ImportError as error:
+        print(json.dumps(str(error)), file=answers)
+        return
+    print(json.dumps(None), file=answers)
+    for line in sys.stdin:
+        method, *args = json.loads(line)
+        print(json.dumps(getattr(worker, method)(*args)), file=answers)
+
+
+if __name__ == "__main__":
+    main()
