@@ -52,7 +52,7 @@ class Pair:
                 raise UnsupportedError(f"{self.name} has no derivative with respect to its argument number {position}.")
             return ((arg, grad) for arg, need, grad in zip(args, needs, grads, strict=False) if need)
 
-        step = Step(self.name, args, backward, len(ys)) if sources else None
+        step = Step(self.name, self, args, backward, len(ys)) if sources else None
         return tuple([_output(y, sources, step, slot) for slot, y in enumerate(ys)])
 
     def __repr__(self) -> str:

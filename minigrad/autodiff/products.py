@@ -165,7 +165,7 @@ def _without_repeats(term: _Term, sizes: dict[Any, int]) -> _Term:
     """The term at its full size, with the diagonal wherever a label comes twice."""
     array, labels = term
     shape = tuple(sizes[label] for label in labels)
-    array = array if array.shape == shape else broadcast_to(array, shape)
+    array = broadcast_to(array, shape)
     while twice := next(((i, j) for i, j in combinations(range(len(labels)), 2) if labels[i] == labels[j]), None):
         array = diagonal(array, 0, *twice)
         labels = [*(label for i, label in enumerate(labels) if i not in twice), labels[twice[0]]]

@@ -98,7 +98,7 @@ def broadcast_to(array: Any, shape: Any) -> Any:
 def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     arrays = _arrays(args)
     shape = np.broadcast_shapes(*(a.shape for a in arrays))
-    return tuple(a if a.shape == shape else _broadcast(a, shape) for a in arrays)
+    return tuple(_broadcast(a, shape) for a in arrays)
 
 
 @override(np.meshgrid)

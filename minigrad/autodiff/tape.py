@@ -59,7 +59,7 @@ class Tape:
             if grads and wanted & PARAMETER:
                 yield from self._by_parameter(module, grads)
 
-        step = Step(type(module).__name__, args, backward, len(ys))
+        step = Step(type(module).__name__, module, args, backward, len(ys))
         results = zip(leaves(y), ys, strict=True)
         return with_leaves(
             y,

@@ -30,10 +30,11 @@ _clock = itertools.count()
 class Step:
     """One recorded call. `backward(dys, wanted)` turns its outputs' gradients into (Tensor, gradient) pairs."""
 
-    __slots__ = ("args", "backward", "name", "outputs", "time")
+    __slots__ = ("args", "backward", "maker", "name", "outputs", "time")
 
-    def __init__(self, name: str, args: Sequence[Any], backward: Backward, outputs: int) -> None:
+    def __init__(self, name: str, maker: Any, args: Sequence[Any], backward: Backward, outputs: int) -> None:
         self.name = name
+        self.maker = maker  # the pair or the module
         self.args = args
         self.backward: Backward | None = backward
         self.outputs = outputs
@@ -243,5 +244,5 @@ def _fit(grad: Any, x: Array, step: Step) -> Array:
     if grad.shape != x.shape:
         if not broadcasts(x.shape, grad.shape):
             raise ShapeError(f"The backward of {step.name} gave shape {grad.shape} for an input of shape {x.shape}.")
-        grad = as_array(broadcast_backward(grad, x.shape))
+        grad = broadcast_backward(grad, x.shape)
     return grad if grad.dtype == x.dtype else grad.astype(x.dtype)

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from minigrad.autodiff.elementwise import floats
 from minigrad.autodiff.pairs import is_float
 from minigrad.autodiff.tape import Tape, run_on, seeds
 from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate, made
 from minigrad.autodiff.tensor import value as array_of
-from minigrad.backend.arrays import as_features, beside
+from minigrad.backend.arrays import beside
 from minigrad.errors import UnsupportedError
 from minigrad.module import Module, walk
 from minigrad.operands import Operand, map_leaves, recorder
@@ -73,8 +74,10 @@ class Taped(Module):
         like = next((member.data for _, member in walk(self) if isinstance(member, Parameter)), None)
 
         def convert(leaf: Any) -> Any:
-            if like is None or isinstance(leaf, Operand) or not hasattr(leaf, "dtype"):
+            if like is None or not hasattr(leaf, "dtype"):
                 return leaf
-            return as_features(leaf, like) if self.convert_inputs and is_float(leaf) else beside(leaf, like)
+            if self.convert_inputs and is_float(leaf):
+                return floats(leaf, like)
+            return leaf if isinstance(leaf, Operand) else beside(leaf, like)
 
         return map_leaves(convert, x)

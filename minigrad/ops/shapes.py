@@ -25,7 +25,7 @@ def transpose_backward(dy: Array, axes: Shape) -> Array:
 
 def broadcast(x: Array, shape: Shape) -> Array:
     """Copies of x along new leading axes, and along its axes of length 1."""
-    return xp(x).broadcast_to(x, shape)
+    return x if x.shape == shape else xp(x).broadcast_to(x, shape)
 
 
 def broadcasts(small: Shape, large: Shape) -> bool:
@@ -37,7 +37,7 @@ def broadcast_backward(dy: Array, x_shape: Shape) -> Array:
     """An entry that was used many times gets the sum of their gradients."""
     new = dy.ndim - len(x_shape)
     copied = tuple(axis for axis in range(dy.ndim) if axis < new or x_shape[axis - new] != dy.shape[axis])
-    return dy.sum(copied).reshape(x_shape)
+    return xp(dy).asarray(dy.sum(copied)).reshape(x_shape) if copied else dy
 
 
 def concatenate(axis: int, *arrays: Array) -> Array:

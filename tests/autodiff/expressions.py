@@ -143,13 +143,12 @@ INDEXING = [
     "image[:, [0, 3], :, [1, 1]] + image[:, 1, :, [2, 0]] + image[:, [0, 3], ..., [1, 1]]",
     "x[np.arange(len(x)), z[..., 0].argmax(1)]",
     "x[0][z[:, 0].argsort() % 3]",
-    "x[z > 0].sum() + x[z[:, :, 0] > 0].sum(0) + x[:, np.array([True, False, True])]",
-    "x[np.nonzero(z > 0)].sum() + x[np.where(z < 0)].sum() * 2 + np.compress([1, 0, 1], x, 1)",
+    "x[:, np.array([True, False, True])] + np.compress([1, 0, 1], x, 1) + x[:, np.eye(3, 4) > 0][:, :2, None]",
     "np.take(x, [[1, 1], [0, 2]], 1) + np.take(x, [5, -7, 0, 1], mode='clip') + x.take(-1, axis=1)[:, None, None]",
     "np.take(x, [5, -7], 2, mode='wrap')",
     "np.take_along_axis(x, z.argmax(1)[:, None], 1) + np.take_along_axis(r, z.argsort(), -1)",
     "F.gather(x, z[:, :2].argsort()[..., :3], 2)",
-    "F.put(x, np.s_[:, 1], r[:, 0]) + F.put(x, z > 0, 2.0) + F.put(x, np.s_[..., [3, 0]], z[..., :2])",
+    "F.put(x, np.s_[:, 1], r[:, 0]) + F.put(x, np.s_[..., [3, 0]], z[..., :2])",
     *(f"F.put(x, np.s_[:, [0, 0, 2]], z, {reduce!r})" for reduce in ("add", "multiply", "max", "min")),
     "F.scatter(x, z.argsort()[:, :2, :2], z[:, :2, :2], 2) + F.scatter(x, (z > 0).astype(int), z, 1, 'add')",
     "sum(row * i for i, row in enumerate(x.swapaxes(0, 1)))",
@@ -158,7 +157,7 @@ INDEXING = [
 PRODUCTS = [
     "x @ z.mT + m @ m + x @ z[0].T + m[0] @ m + F.matmul(m, np.eye(3, dtype=m.dtype))",
     "x @ r[0, 0] + u[0, :3] @ m + r[0, 0] @ r[0, 0] + np.vecdot(x, z) + np.vdot(x, z)",
-    "np.dot(x, z[0].T) + x.dot(2.0)[..., :3] + np.dot(x, z[:2].mT).sum(2) + np.inner(x, z[0])",
+    "np.dot(x, z[0].T) + x.dot(2.0)[..., :3] + np.dot(x, k[0, :, :4, :3]).sum(2) + np.inner(x, z[0])",
     "np.tensordot(x, z[0]) + np.tensordot(x, m[0], (1, 0)).sum((1, 2))",
     "np.outer(u[0], r[0]) + np.kron(x[0, :, :2], z[0, :2, :2])",
     "np.cross(m, x[..., :3])",
@@ -203,16 +202,31 @@ FUNCTIONAL = [
     "F.adaptive_avg_pool(image, (2, 4)) + F.adaptive_avg_pool(image, 1) + F.adaptive_avg_pool(image, (1, 2))[..., :1]",
     "F.attention(q, k, -k) + F.attention(q, k, k, causal=True, scale=0.3) + F.attention(q, k, k, image[0, :3, :, 0])",
     "F.attention(k, q, q, causal=True) + F.attention(k, q, q, image[:, :2, :, :3] > 0)",
-    "F.rnn(x, m[:, 0], z[0], m[0], u[0, :3], u[0, 3:], nonlinearity='relu')[0] + F.rnn(x, None, z[0], m[0])[1][:, None]",
-    "sum(y.sum(1) for y in F.gru(x, u[:, :2], k[0].reshape(10, 4)[:6], x[0].reshape(6, 2), u[0], -u[0], reverse=True)[1:])",
+    (
+        "F.rnn(x, m[:, 0], z[0], m[0], u[0, :3], u[0, 3:], nonlinearity='relu')[0] + F.rnn(x, None, "
+        "z[0], m[0])[1][:, None]"
+    ),
+    (
+        "sum(y.sum(1) for y in F.gru(x, u[:, :2], k[0].reshape(10, 4)[:6], x[0].reshape(6, 2), u[0], "
+        "-u[0], reverse=True)[1:])"
+    ),
     "F.gru(x, None, k[0].reshape(10, 4)[:6], x[0].reshape(6, 2), lengths=z[:, 0].argmax(1), reverse=True)[0]",
-    "np.hstack([y.reshape(len(x), -1) for y in F.lstm(x, u[:, :1], u[:, 1:2], image[0, :, 0, :4], r[0].T, r[0, 0], None, z[:, 0].argmax(1))])",
+    (
+        "np.hstack([y.reshape(len(x), -1) for y in F.lstm(x, u[:, :1], u[:, 1:2], image[0, :, 0, :4], "
+        "r[0].T, r[0, 0], None, z[:, 0].argmax(1))])"
+    ),
 ]
 
-# ONNX has no operator for these.
+# ONNX has no operator for these, or their shapes depend on the values.
 UNEXPORTABLE = [
+    "x[z > 0].sum() + x[z[:, :, 0] > 0].sum(0)",
+    "x[np.nonzero(z > 0)].sum() + x[np.where(z < 0)].sum() * 2",
+    "F.put(x, z > 0, 2.0)",
     "np.linalg.inv(m + 3 * np.eye(3, dtype=m.dtype))",
-    "np.linalg.solve(m + 3 * np.eye(3, dtype=m.dtype), x) + np.linalg.solve(m[0] + 3 * np.eye(3, dtype=m.dtype), u[0, :3])[:, None]",
+    (
+        "np.linalg.solve(m + 3 * np.eye(3, dtype=m.dtype), x) + np.linalg.solve(m[0] + 3 * np.eye(3, "
+        "dtype=m.dtype), u[0, :3])[:, None]"
+    ),
     "np.linalg.slogdet(m).logabsdet * np.linalg.slogdet(m)[0]",
     "np.linalg.cholesky(x @ x.mT + np.eye(3, dtype=x.dtype))",
     "x * np.isclose(x, z, atol=1) * np.searchsorted([-1, 0, 1], x)",
