@@ -134,7 +134,6 @@ class Learner:
         )
         if steps.supervised and steps.supervised_inference:  # steps of the user's own may yet bring extras
             plan.check_watched(plan.directions())
-        self._settle()
         loop = Loop(plan, self.model, steps, self.optimizer, _all_ranks())
         self._fitting = True
         try:
@@ -147,23 +146,21 @@ class Learner:
         """The loss and each metric by name, over a `data.Loader` or any iterable of batches. Changes nothing."""
         steps = self._steps(inference=True)
         check_source("batches", batches)
-        self._settle()
         # Called from a callback, it must leave the running metrics of the epoch alone.
         metrics = copy.deepcopy(self.metrics, {id(self.model): self.model}) if self._fitting else self.metrics
-        ranks = world.current() if world.current().all_present() else world.ALONE
+        ranks = _all_ranks_or_alone()
         with ranks.failing_together():
             return evaluation.evaluate(self.model, steps, batches, Tally(metrics, ranks, steps.summed)) or {}
 
     def predict(self, x: Any, batch_size: int = 256) -> Any:
         """The model's outputs as NumPy arrays, for all rows of an array, a tuple of arrays or a `data.Loader`."""
-        self._settle()
         return evaluation.predict(self.model, x, whole_number(self, "batch_size", batch_size))
 
     def restore(self, which: Literal["best", "last"] = "best") -> None:
         """Load the weights of the best or the last checkpoint in the directory."""
         if which not in ("best", "last") or self.directory is None:
             raise ConfigError("`restore` takes 'best' or 'last', and needs a Learner with a `directory`.")
-        ranks = world.current() if world.current().all_present() else world.ALONE
+        ranks = _all_ranks_or_alone()
         with ranks.failing_together():
             if ranks.rank == 0:
                 run = read_run(self.directory)
@@ -182,7 +179,6 @@ class Learner:
             raise ConfigError(f"The rate must grow from a start above 0, not from {start} to {end}.")
         whole_number(self, "steps", steps, least=2)
         own_steps, ranks = self._steps(training=True), _all_ranks()
-        self._settle()
         model, optimizer = copy.deepcopy((self.model, self.optimizer))
         updater = Updater(model, own_steps, as_optimizer(model, optimizer), self.accumulate, ranks, tell)
         with random.replay(random.get_state()), ranks.failing_together(DivergenceError):
@@ -208,13 +204,12 @@ class Learner:
         self._updater = Updater(self.model, steps, optimizer, self.accumulate, ranks, tell)
         return self._updater
 
-    def _settle(self) -> None:
-        """Raise what a GPU has noted during the last calls of `step`."""
-        if self._updater is not None:
-            self._updater.settle()
-
 
 def _all_ranks() -> world.World:
     if not world.current().all_present():
         raise BackendError("Another rank's program has ended, but every rank must take part in training.")
     return world.current()
+
+
+def _all_ranks_or_alone() -> world.World:
+    return world.current() if world.current().all_present() else world.ALONE

@@ -67,8 +67,8 @@ class Updater:
         out = self.add(batch, count_rows(batch))
         if self.full:
             self.apply(self.close(check_gradients=False)[0])
-            if self.is_due():
-                self.settle()
+        if self.deferring:  # the caller may go on to anything, so no note is left on the device
+            self.settle()
         return math.nan if out is None else out.loss
 
     def add(self, batch: Any, rows: int) -> TrainOutput[Any] | None:
@@ -169,8 +169,7 @@ class Updater:
         if fault is not None:
             self.updates = fault.step - 1
             if fault.kind == "label":
-                self._guard.put_back(self._guard.before)
-                self._guard.held.clear()
+                self._discard()
                 raise label_error(fault)
             self._diverge(fault.step, "the loss or a gradient is not finite")
         if not self.pending:
@@ -178,6 +177,7 @@ class Updater:
 
     def _discard(self) -> None:
         """Forget an update that failed part of the way, so that the next one starts clean."""
+        faults.read()
         self._guard.put_back(self._guard.before)
         self._guard.held.clear()
         self._pool, self.pending = self._pool and Pool(self.steps.summed), 0
