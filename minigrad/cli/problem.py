@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import to_numpy
 from minigrad.cli import sources
+from minigrad.cli.settings import DATA_DEFAULTS
 from minigrad.cli.sources import Arrays, Pair
 from minigrad.data import array_encoding, targets
 from minigrad.data.loader import Loader
 from minigrad.data.sources import in_memory
 from minigrad.data.splits import split
 from minigrad.data.tables import features
-from minigrad.data.tables.layout import read_sheet, some
-from minigrad.data.tables.values import Table
+from minigrad.data.tables.layout import Column, read_sheet, some
+from minigrad.data.tables.values import Kind, Table
 from minigrad.errors import ConfigError, DataError
 
 ENCODED_NUMBERS = 2**27  # arrays up to this size are encoded once, larger ones batch by batch
@@ -49,17 +50,28 @@ class Problem(NamedTuple):
 def load_problem(args: argparse.Namespace) -> Problem:
     """Read DATA, hold out a part, and fit the encoding to the rest."""
     if args.data in sources.NAMED:
+        _refuse_unused(args, "a named data set", set())
         return _from_named(sources.open_named(args))
     path = sources.existing(args.data)
     if path.is_dir():
+        _refuse_unused(args, "folders of images", {"holdout", "no_scaling", "image_size"})
         return _from_arrays(sources.open_class_folders(path, args.image_size), args)
     wanted = [args.target] if args.target else sources.TARGET_NAMES
     arrays = sources.open_array_file(path, [args.inputs] if args.inputs else sources.INPUT_NAMES, wanted)
     if arrays is None:
+        _refuse_unused(args, "a table", set(DATA_DEFAULTS) - {"inputs", "no_scaling", "image_size"})
         return _from_table(path, args)
+    _refuse_unused(args, "arrays", {"target", "inputs", "task", "holdout", "no_scaling"})
     if arrays.main.y is None:
         raise DataError(f"{path} has no array {wanted[0]!r} beside its inputs. Name the targets with --target.")
     return _from_arrays(arrays, args)
+
+
+def _refuse_unused(args: argparse.Namespace, kind: str, used: set[str]) -> None:
+    """An option that would do nothing is a misunderstanding."""
+    for name, default in DATA_DEFAULTS.items():
+        if name not in used and getattr(args, name) != default:
+            raise ConfigError(f"--{name.replace('_', '-')} does not apply to {kind}.")
 
 
 def encoded(pair: Pair, inputs: dict[str, Any], target: dict[str, Any]) -> Part:
@@ -105,15 +117,17 @@ def _from_table(path: Path, args: argparse.Namespace) -> Problem:
         raise ConfigError(f"Say which column of {path} to predict, with --target. Its columns are {some(names)}.")
     table = Table(path, [args.target], args.encoding, args.decimal, args.date_order)
     goal = table.sheet.column(args.target)
-    ignored, categorical = ({table.sheet.column(name) for name in names} for names in (args.ignore, args.categorical))
-    task = args.task or ("classification" if goal in categorical else None)
+    ignored = set(map(table.sheet.column, args.ignore))
+    declared: dict[Column, Kind] = {table.sheet.column(name): "text" for name in args.categorical}
+    declared |= {table.sheet.column(name): "date" for name in args.dates}
+    task = args.task or ("classification" if declared.get(goal) == "text" else None)
     target = targets.fit_column(table, goal, task, args.match_case)
     y, rows = targets.encode_column(table, target)
     _check_rows(args.data, len(rows))
     train, held_out = split(rows, args.holdout)
 
     columns = [column for column in table.sheet.columns if column is not goal and column not in ignored]
-    fitted = features.fit_features(table, columns, train, categorical, args.match_case)
+    fitted = features.fit_features(table, columns, train, declared, args.match_case)
     x = features.encode_table(table, fitted)
     inputs = {"kind": "table", "columns": fitted, "habits": table.habits()}
     parts = Part(Pair(x[train], y[train])), Part(Pair(x[held_out], y[held_out]))

@@ -13,6 +13,21 @@ from minigrad.errors import ConfigError
 RUNS = Path("runs")
 LARGE = 20_000  # training samples
 
+DATA_DEFAULTS: dict[str, Any] = {
+    "target": None,
+    "inputs": None,
+    "task": None,
+    "holdout": 0.2,
+    "ignore": [],
+    "categorical": [],
+    "dates": [],
+    "match_case": False,
+    "no_scaling": False,
+    "image_size": None,
+    "encoding": None,
+    "decimal": None,
+    "date_order": None,
+}
 # Together these decide the result, so a run can go on only with the same ones.
 DEFAULTS: dict[str, Any] = {
     "model": None,
@@ -22,18 +37,7 @@ DEFAULTS: dict[str, Any] = {
     "seed": 0,
     "augment": [],
     "patience": None,
-    "target": None,
-    "inputs": None,
-    "task": None,
-    "holdout": 0.2,
-    "ignore": [],
-    "categorical": [],
-    "match_case": False,
-    "no_scaling": False,
-    "image_size": None,
-    "encoding": None,
-    "decimal": None,
-    "date_order": None,
+    **DATA_DEFAULTS,
 }
 
 

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--holdout", type=fraction, metavar="X", help="the share of samples that scores the model (default: 0.2)")
     add("--ignore", metavar="COLUMN", nargs="+", action="extend", help="columns to leave out")
     add("--categorical", metavar="COLUMN", nargs="+", action="extend", help="columns that hold categories")
+    add("--dates", metavar="COLUMN", nargs="+", action="extend", help="columns of a spreadsheet's day numbers")
     add("--match-case", action="store_true", default=None, help="keep the categories Aa and AA apart")
     add("--no-scaling", action="store_true", default=None, help="hand arrays to the model exactly as they are stored")
     add("--image-size", type=positive, metavar="N", help="resize images to N × N (default: the first one's, up to 64)")

@@ -121,5 +121,5 @@ def _is_number(text: str) -> bool:
     return text.removeprefix("-").replace(".", "", 1).isdecimal()
 
 
-def _natural_order(name: str) -> tuple[float, str]:
-    return float(name) if _is_number(name) else np.inf, name.casefold()
+def _natural_order(name: str) -> tuple[float, str, str]:
+    return float(name) if _is_number(name) else np.inf, name.casefold(), name

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from minigrad.data.tables.layout import Column, some
 from minigrad.data.tables.text import category_key, name_key
-from minigrad.data.tables.values import DAY, Table
+from minigrad.data.tables.values import DAY, Kind, Table, could_be_days
 from minigrad.errors import DataError
 
 Feature: TypeAlias = dict[str, Any]
@@ -23,14 +23,14 @@ _IDENTIFIER = re.compile(r"(^|[ .-])(id|index|idx|row|no|nr|#)\.?$|^unnamed: \d+
 
 
 def fit_features(
-    table: Table, columns: Sequence[Column], rows: np.ndarray, categorical: Collection[Column], match_case: bool
+    table: Table, columns: Sequence[Column], rows: np.ndarray, declared: Mapping[Column, Kind], match_case: bool
 ) -> list[Feature]:
     """Decide how each column is encoded, with statistics from `rows` alone, and note what was left out."""
     features = []
     for column in sorted(columns, key=lambda column: name_key(column.name)):  # so the file's order changes nothing
-        kind = "text" if column in categorical else table.kind(column)
+        kind = declared.get(column) or table.kind(column)
         if kind == "text":
-            fitted = _fit_categories(table, column, rows, column in categorical, match_case)
+            fitted = _fit_categories(table, column, rows, column in declared, match_case)
         else:
             fitted = _fit_values(table, column, rows, kind)
         if isinstance(fitted, str):
@@ -51,6 +51,11 @@ def _fit_values(table: Table, column: Column, rows: np.ndarray, kind: str) -> Fe
         return "it is the same in every training row"
     if kind == "number" and _is_identifier(column.name, values):
         return "it numbers the rows"
+    if kind == "number" and not unit and could_be_days(known) and (known == np.round(known)).all():
+        table.notes.append(
+            f"{column.locate(column.codes[rows][~np.isnan(chosen)][0])} counts as a number, though spreadsheets also "
+            "write dates so. If the column holds dates, pass --dates and its name."
+        )
     if empty := int(np.isnan(values).sum()):
         table.notes.append(f"Column {column.name!r} has {empty:,} empty cell(s): they count as its mean.")
     periods = [YEAR, WEEK, DAY][: 3 if (known % DAY).any() else 2] if kind == "date" else []

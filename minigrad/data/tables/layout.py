@@ -176,13 +176,14 @@ def _find_header(head: list[Row], keys: set[str]) -> Row:
     candidates = [row for row in head if _matches(row, keys) == most]
     width = Counter(len(row.cells) for row in head[len(head) // 2 :]).most_common(1)[0][0]
     wide = [row for row in candidates if len(row.cells) >= width and 2 * _filled(row) > width]
-    place = candidates.index((wide or candidates)[0])
-    found, above, below = candidates[place], candidates[max(0, place - 1)], candidates[place + 1 :][:1]
-    if _has_values(found):  # data, if names stand right above it: then it is the data that is too wide
-        adjacent = above.number == found.number - 1
-        return above if adjacent and _filled(above) > 1 and not _has_values(above) else found
-    names_of_groups = "" in found.cells[1:] and below and _filled(below[0]) > _filled(found)
-    return below[0] if names_of_groups and not _has_values(below[0]) else found
+    found = (wide or candidates)[0]
+    if _has_values(found):  # a row of data, if names stand above it with no gap: then it is the data that is too wide
+        above = [row for row in candidates if row.number < found.number and not _has_values(row)]
+        gapless = above and found.number - above[-1].number == head.index(found) - head.index(above[-1])
+        return above[-1] if gapless and _filled(above[-1]) > 1 else found
+    below = next((row for row in candidates if row.number > found.number), found)
+    names_groups = "" in found.cells[1:] and _filled(below) > _filled(found) and not _has_values(below)
+    return below if names_groups else found
 
 
 def _check_header(path: PathLike, header: Row, keys: set[str], lines: int) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minigrad.data.tables.cells import CURRENCY, Meanings, as_date, as_number, has_no_value
 from minigrad.data.tables.layout import Column, Sheet, read_sheet, some
@@ -200,11 +201,14 @@ def _read_any(column: Column, kind: str, told: str | None) -> Readings:
     return Readings(values, next(iter(units), ""))
 
 
+def could_be_days(numbers: ArrayLike) -> bool:
+    """Whether all the numbers are a spreadsheet's day numbers from 1954 to 2064."""
+    return bool(np.min(numbers) > 20_000 and np.max(numbers) < 60_000)
+
+
 def _named_serials(name: str, meanings: list[tuple[Meanings, int]]) -> bool:
-    """Whether a column is named as a date and holds a spreadsheet's day numbers from 1954 to 2064."""
-    numbers = [value for meaning, _ in meanings for value in meaning.values.values()]
-    named = re.search(r"\bdate|date\b|datum|fecha|\bday\b| (on|at)$", name_key(name))
-    return bool(named) and min(numbers) > 20_000 and max(numbers) < 60_000
+    named = re.search(r"date\b|\bdate|datum|fecha|\bday\b| (on|at)$", name_key(name))
+    return bool(named) and could_be_days([value for meaning, _ in meanings for value in meaning.values.values()])
 
 
 def _show(value: float, kind: str) -> str:
