@@ -29,6 +29,7 @@ def rng():
 def emulated():
     """The cuda backend on the strict stand-in for CuPy. Gives its device, which counts launches and waits."""
     with stand_in.installed() as device, mg.use_backend("cuda"):
+        device.reset()
         yield device
 
 

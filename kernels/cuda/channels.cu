@@ -25,10 +25,11 @@ extern "C" __global__ void channel_variances(Channels shape, float* sums, const 
 }
 
 extern "C" __global__ void batch_norm(Channels shape, const float* x, const float* mean, const float* inverse_std,
-                                      const float* weight, const float* bias, float* y) {
+                                      const float* weight, const float* bias, bool rectify, float* y) {
     FOR_EACH(i, shape.outer * shape.count * shape.inner) {
         i64 c = channel_of(shape, i);
-        y[i] = (x[i] - mean[c]) * inverse_std[c] * (weight ? weight[c] : 1.0f) + (bias ? bias[c] : 0.0f);
+        float value = (x[i] - mean[c]) * inverse_std[c] * (weight ? weight[c] : 1.0f) + (bias ? bias[c] : 0.0f);
+        y[i] = rectify && value < 0.0f ? 0.0f : value;
     }
 }
 

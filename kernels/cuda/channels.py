@@ -47,12 +47,18 @@ def channel_moments(x: Array) -> Array:
     return mean, sum_channels(SOURCE, "channel_variances", shape, 1, x, share, offsets, mean)[0]
 
 
-def batch_norm(x: Array, mean: Array, inverse_std: Array, weight: Array | None, bias: Array | None) -> Array:
+def batch_norm(
+    x: Array, mean: Array, inverse_std: Array, weight: Array | None, bias: Array | None, rectify: bool = False
+) -> Array:
     if not suits(x, mean, inverse_std, weight, bias):
         return NotImplemented
     y = new(*x.shape)
-    SOURCE.launch("batch_norm", each(x.size), _channels(x), x, mean, inverse_std, weight, bias, y)
+    SOURCE.launch("batch_norm", each(x.size), _channels(x), x, mean, inverse_std, weight, bias, rectify, y)
     return y
+
+
+def batch_norm_relu(x: Array, mean: Array, inverse_std: Array, weight: Array | None, bias: Array | None) -> Array:
+    return batch_norm(x, mean, inverse_std, weight, bias, rectify=True)
 
 
 def batch_norm_backward(
@@ -66,4 +72,7 @@ def batch_norm_backward(
     return dx, dweight, dbias
 
 
-KERNELS = {kernel.__name__: kernel for kernel in (channel_sum, channel_moments, batch_norm, batch_norm_backward)}
+KERNELS = {
+    kernel.__name__: kernel
+    for kernel in (channel_sum, channel_moments, batch_norm, batch_norm_relu, batch_norm_backward)
+}

@@ -4,7 +4,7 @@
 #include "common.cuh"
 #include "dropout.cuh"
 
-enum Activation { IDENTITY, RELU, SIGMOID, TANH, GELU, GELU_TANH, SILU, ERF };
+enum Activation { RELU, SIGMOID, TANH, GELU, GELU_TANH, SILU, ERF };
 
 #define SQRT_HALF 0.70710678f
 #define NORMAL_PEAK 0.39894228f  // 1 / sqrt(2 pi)
@@ -24,8 +24,7 @@ __device__ inline float activation(int kind, float x) {
         case GELU: return x * normal_cdf(x);
         case GELU_TANH: return x * tanh_cdf(x);
         case SILU: return x * sigmoid(x);
-        case ERF: return erff(x);
-        default: return x;
+        default: return erff(x);
     }
 }
 
@@ -42,15 +41,14 @@ __device__ inline float gradient(int kind, float dy, float kept) {
             if (bell == 0.0f) return dy * cdf;  // far out, where x * x may be infinite
             return dy * (cdf + x * bell * 2.0f * TANH_SCALE * (1.0f + 3.0f * TANH_CUBIC * x * x));
         }
-        case SILU: {
+        default: {  // SILU
             float gate = sigmoid(x);
             return dy * gate * (1.0f + x * (1.0f - gate));
         }
-        default: return dy;
     }
 }
 
-// y = f(x + bias), with one bias for each column. `sums` receives x + bias. Any two of x, sums and y may be one array.
+// y = f(x + bias), with one bias for each column. `sums` receives x + bias. Either it or y may be x itself.
 extern "C" __global__ void activate(const float* x, const float* bias, float* sums, float* y, i64 count, i64 columns,
                                     int kind) {
     FOR_EACH(i, count) {

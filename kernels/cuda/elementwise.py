@@ -1,11 +1,12 @@
-"""Activations and dropout."""
+"""Bias, activations and dropout."""
 
 from functools import partial
 
 from .launcher import Array, Source, each, new, suits
 
 SOURCE = Source("elementwise.cu")
-ACTIVATIONS = ("identity", "relu", "sigmoid", "tanh", "gelu", "gelu_tanh", "silu", "erf")  # as the enum has them
+ACTIVATIONS = ("relu", "sigmoid", "tanh", "gelu", "gelu_tanh", "silu", "erf")  # as the enum has them
+SLOPE_FROM_OUTPUT = ("relu", "sigmoid", "tanh")
 
 
 def activate(name: str, x: Array) -> Array:
@@ -24,6 +25,16 @@ def activate_backward(name: str, dy: Array, kept: Array) -> Array:
     return dx
 
 
+def linear_activation(x: Array, weight: Array, bias: Array | None, activation: str) -> Array:
+    if not suits(x, weight, bias):
+        return NotImplemented
+    sums = (x.reshape(-1, x.shape[-1]) @ weight.T).reshape(*x.shape[:-1], len(weight))
+    y = sums if activation in SLOPE_FROM_OUTPUT else new(*sums.shape)
+    kind = ACTIVATIONS.index(activation)
+    SOURCE.launch("activate", each(y.size), sums, bias, None if y is sums else sums, y, y.size, len(weight), kind)
+    return y, sums
+
+
 def dropout_settings(p: float, key: int) -> tuple[int, float, float]:
     """The fields of `struct Dropout`."""
     return key, p, 1 / (1 - p) if p < 1 else 0.0
@@ -39,6 +50,7 @@ def dropout(x: Array, p: float, key: int) -> Array:
 
 KERNELS = {
     "dropout": dropout,
-    **{name: partial(activate, name) for name in ACTIVATIONS[1:]},
-    **{f"{name}_backward": partial(activate_backward, name) for name in ACTIVATIONS[1:-1]},
+    "linear_activation": linear_activation,
+    **{name: partial(activate, name) for name in ACTIVATIONS},
+    **{f"{name}_backward": partial(activate_backward, name) for name in ACTIVATIONS[:-1]},
 }

@@ -23,7 +23,6 @@ import numpy as np
 Array: TypeAlias = Any  # a cupy.ndarray
 Convert: TypeAlias = Callable[[Any, list[Array]], Any]  # may add to the list what must live until the launch
 
-OPTIONS = ("-std=c++17",)
 NUMBERS: dict[str, Any] = {
     "bool": np.bool_,
     "int": np.int32,
@@ -99,7 +98,7 @@ class Source:
 
     def _prepare(self, name: str) -> tuple[Any, list[Convert]]:
         parameters = declarations(self.kernels[name], ",")
-        kernel = cupy.RawModule(code=self.code, options=OPTIONS).get_function(name)
+        kernel = cupy.RawModule(code=self.code).get_function(name)
         return kernel, [self._argument(kind, f"{parameter} of {name}") for kind, parameter in parameters]
 
     def _argument(self, c_type: str, label: str) -> Convert:

@@ -1,22 +1,49 @@
 """Finding CuPy and a GPU."""
 
+import functools
 import importlib
 from types import ModuleType
 
 from minigrad.errors import BackendError
+
+_INSTALL = 'run `pip install ".[cuda13]"` in the minigrad checkout (`".[cuda12]"` if `nvidia-smi` shows CUDA 12)'
 
 
 def why_unavailable() -> str | None:
     """What keeps the `cuda` backend from running here, with the remedy. None where it works."""
     try:
         cupy = importlib.import_module("cupy")
-    except ImportError:
-        return 'CuPy is not installed: run `pip install ".[cuda13]"` (or `".[cuda12]"`) in the minigrad checkout'
+    except ImportError as error:
+        problem = "is not installed" if error.name == "cupy" else f"does not load ({_gist(error)})"
+        return f"CuPy {problem}: {_INSTALL}"
+    return _why_unusable(cupy)
+
+
+@functools.cache
+def _why_unusable(cupy: ModuleType) -> str | None:
     try:
         devices = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
-        return f"CuPy found no working NVIDIA driver ({error}): install one, and check it with `nvidia-smi`"
-    return None if devices else "no NVIDIA GPU is visible: check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+        if "NoDevice" not in str(error):
+            return (
+                f"CuPy found no NVIDIA driver, or one too old for it ({_gist(error)}): "
+                "install one, and check it with `nvidia-smi`"
+            )
+        devices = 0
+    if not devices:
+        return "no NVIDIA GPU is visible: check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+    try:
+        # CuPy looks for the compiler, its headers and cuBLAS only at first use. These two lines use them all.
+        ones = cupy.ones((2, 2), "float32")
+        (ones @ ones).get()
+    except Exception as error:  # each missing piece has an error of its own kind
+        return f"CuPy cannot compute on the GPU ({_gist(error)}). If a CUDA library or header is missing, {_INSTALL}"
+    return None
+
+
+def _gist(error: Exception) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if any(map(str.isalnum, line))]
+    return lines[0].rstrip(".") if lines else type(error).__name__
 
 
 def require() -> ModuleType:

@@ -34,6 +34,12 @@ def test_activation_backward(name, rng):
         check(f"{name}_backward", floats(rng, *x.shape), kept)
 
 
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_bias_and_activation(name, rng):
+    check("linear_activation", floats(rng, 3, 5, 7), floats(rng, 19, 7), floats(rng, 19), name)
+    check("linear_activation", floats(rng, 7), floats(rng, 1, 7), None, name)
+
+
 @pytest.mark.parametrize("p", [0.0, 0.3, 1.0])
 def test_dropout_draws_the_masks_of_the_host(p, rng):
     x = floats(rng, 41, 7).T
@@ -94,6 +100,7 @@ def test_batch_norm(shape, affine, rng):
     mean, variance = check("channel_moments", x)
     inverse_std = (variance + 1) ** -0.5
     check("batch_norm", x, mean, inverse_std, weight, bias)
+    check("batch_norm_relu", x, mean, inverse_std, weight, bias)
     check("batch_norm_backward", dy, x, mean, inverse_std, weight, affine)
 
 

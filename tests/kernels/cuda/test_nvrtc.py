@@ -11,6 +11,7 @@ from tests.kernels.cuda.comparing import family
 from tests.kernels.cuda.stand_in import require
 
 FILES = sorted(path.stem for path in (Path(__file__).parents[3] / "kernels" / "cuda").glob("*.cu"))
+RAW_MODULE_OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space")
 IN_DOUBLE = {"squared_norm"}
 MOST_THREADS = 512  # that any launch asks for
 REGISTERS_A_BLOCK = 65536
@@ -28,9 +29,8 @@ def nvrtc():
     require(compiler, "CuPy and NVRTC (pip install cupy-cuda13x nvidia-cuda-nvrtc)")
 
     @functools.cache
-    def compile_(code, options, architecture):
-        # What `RawModule` adds to the options.
-        options = (*options, "-ftz=true", "--device-as-default-execution-space", f"-arch={architecture}")
+    def compile_(code, architecture, *more):
+        options = (*RAW_MODULE_OPTIONS, f"-arch={architecture}", *more)
         program, log = compiler._NVRTCProgram(code, method="cubin" if "sm" in architecture else "ptx"), io.StringIO()
         return program.compile(options, log)[0], log.getvalue()
 
@@ -41,7 +41,7 @@ def nvrtc():
 @pytest.mark.parametrize("name", FILES)
 def test_compiles_to_machine_code(name, architecture, nvrtc, gpu):
     source = family(name).SOURCE
-    binary, log = nvrtc(source.code, (*family("launcher").OPTIONS, "--ptxas-options=-v"), architecture)
+    binary, log = nvrtc(source.code, architecture, "--ptxas-options=-v")
     assert binary.startswith(b"\x7fELF")
     assert "warning" not in log
     assert set(re.findall(r"Compiling entry function '(\w+)'", log)) == source.kernels.keys()
@@ -52,7 +52,7 @@ def test_compiles_to_machine_code(name, architecture, nvrtc, gpu):
 @pytest.mark.parametrize("name", FILES)
 def test_the_launcher_and_the_compiler_agree_on_each_parameter(name, nvrtc, gpu):
     launcher, source = family("launcher"), family(name).SOURCE
-    ptx = nvrtc(source.code, launcher.OPTIONS, "compute_80")[0].decode()
+    ptx = nvrtc(source.code, "compute_80")[0].decode()
     entries = dict(part.split("(", 1) for part in ptx.split(".entry ")[1:])
     assert entries.keys() == source.kernels.keys()
     for kernel, text in entries.items():
@@ -66,4 +66,4 @@ def test_the_launcher_and_the_compiler_agree_on_each_parameter(name, nvrtc, gpu)
 def test_the_launcher_and_the_compiler_agree_on_the_optimizers_table(nvrtc, gpu):
     source = family("optimizers").SOURCE
     size = source.layout("Slot").itemsize
-    assert nvrtc(f"{source.code}\nstatic_assert(sizeof(Slot) == {size});", family("launcher").OPTIONS, "compute_80")[0]
+    assert nvrtc(f"{source.code}\nstatic_assert(sizeof(Slot) == {size});", "compute_80")[0]

@@ -25,6 +25,7 @@ enum State { RUNNABLE, AT_SHUFFLE, AT_BARRIER, FINISHED };
 
 struct Fiber {
     jmp_buf start, resume;  // swapcontext would cost a system call at every switch
+    dim3 thread;
     bool started;
     State state;
     int line;  // of the shuffle or barrier that it waits at
@@ -73,7 +74,7 @@ long in_order(long k, long count) { return backwards ? count - 1 - k : k; }
 
 void run_fiber(int index) {
     current = &fibers[index];
-    position.thread = unflatten(index, position.block_size);
+    position.thread = current->thread;
     if (_setjmp(scheduler)) return;
     if (current->started) _longjmp(current->resume, 1);
     current->started = true;
@@ -138,6 +139,7 @@ void run_grid() {
         fail("invalid launch: the grid or the block is too large");
     static int created = 0;
     while (created < threads) create_fiber(created++);
+    for (int i = 0; i < threads; i++) fibers[i].thread = unflatten(i, block);
     dl_iterate_phdr(find_shared_memory, kernel->shared_probe());
     for (long k = 0; k < blocks; k++) {
         position.block = unflatten(in_order(k, blocks), grid);

@@ -17,58 +17,59 @@ SIZES = {"shape", "newshape", "axis", "axes", "reps", "pad_width", "start", "sto
 WAITING_METHODS = {"item", "tolist", "tobytes", "tofile", "nonzero", "compress"}
 
 
-def unwrap(value):
-    """The NumPy arrays under an argument."""
-    if isinstance(value, np.ndarray):
-        raise TypeError("Unsupported type <class 'numpy.ndarray'>: a host array among device arrays")
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(unwrap, value))
-    if isinstance(value, ndarray):
+def unwrap(value, seen):
+    """The NumPy arrays under an argument. The device arrays that it held are added to `seen`."""
+    if type(value) is ndarray:
+        seen.append(value)
         return value._host
+    if isinstance(value, (list, tuple)):
+        items = [unwrap(item, seen) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     if hasattr(value, "__array_ufunc__") and not isinstance(value, type):
-        raise TypeError(f"Unsupported type {type(value)}: CuPy's functions do not dispatch")
+        raise TypeError(f"Unsupported type {type(value)} among device arrays")
     return value
 
 
 def on_device(values, order="C"):
-    """A new device array with these values."""
-    values = np.asarray(values)
+    """A new device array with the values of a NumPy array or scalar."""
     if order == "F":
         return ndarray(on_device(values.T)._host.T)
-    memory = device.allocate(values.shape, values.dtype.newbyteorder("="))
+    memory = device.reserve(values.shape, values.dtype if values.dtype.isnative else values.dtype.newbyteorder())
     memory[...] = values
     return ndarray(memory)
 
 
-def _arrays_in(values):
-    for value in values:
-        if isinstance(value, list | tuple):
-            yield from _arrays_in(value)
-        elif isinstance(value, ndarray):
-            yield value
+def laid_out_like(layout):
+    """A new device array whose axes lie in memory in the order of those of a NumPy array."""
+    if layout.flags.c_contiguous:
+        return ndarray(device.allocate(layout.shape, layout.dtype))
+    axes = np.argsort([-stride for stride in layout.strides], kind="stable")
+    return ndarray(device.allocate(layout.transpose(axes).shape, layout.dtype).transpose(np.argsort(axes)))
 
 
 def _wrap(name, result, operands):
-    if isinstance(result, list | tuple):
-        return (list if isinstance(result, list) else tuple)(_wrap(name, item, operands) for item in result)
-    if not isinstance(result, np.ndarray | np.generic):
+    if isinstance(result, (list, tuple)):
+        items = [_wrap(name, item, operands) for item in result]
+        return items if isinstance(result, list) else tuple(items)
+    if not isinstance(result, (np.ndarray, np.generic)):
         return result
     for operand in operands:
         if result is operand._host:
             return operand
-    if isinstance(result, np.ndarray) and any(np.may_share_memory(result, operand._host) for operand in operands):
-        return ndarray(result)
+        if result.base is not None and np.may_share_memory(result, operand._host):
+            return ndarray(result)
     device.routines[name] += 1
     return on_device(result)
 
 
+@np.errstate(all="ignore")
 def compute(name, function, *args, **kwargs):
     """Call NumPy on the memory under device arrays. A view stays a view; all else is new, and in C order."""
-    with np.errstate(all="ignore"):
-        result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+    operands = []
+    result = function(*unwrap(args, operands), **{key: unwrap(value, operands) for key, value in kwargs.items()})
     if result is None or kwargs.get("out") is not None:
         device.routines[name] += 1
-    return _wrap(name, result, list(_arrays_in([*args, *kwargs.values()])))
+    return _wrap(name, result, operands)
 
 
 @functools.cache
@@ -82,11 +83,18 @@ def signature(function):
         return inspect.signature(eval(f"lambda {untyped}: None"))
 
 
+@functools.cache
+def _names(function, count, keywords):
+    """The parameter that each positional argument goes to. Raises TypeError for a call that does not fit."""
+    return list(signature(function).bind(*range(count), **dict.fromkeys(keywords)).arguments)[:count]
+
+
 def check_call(function, args, kwargs):
     """Refuse arguments that CuPy's `function` does not take, and return the others by name."""
-    arguments = signature(function).bind(*args, **kwargs).arguments
+    arguments = dict(zip(_names(function, len(args), tuple(kwargs)), args, strict=False), **kwargs)
     for name in SIZES & arguments.keys():
-        if list(_arrays_in([arguments[name]])):
+        unwrap(arguments[name], found := [])
+        if found:
             raise TypeError(f"{name} cannot be a device array")
     return arguments
 
@@ -111,7 +119,7 @@ class ufunc:
             raise TypeError(f"cupy.{self.__name__}.at does not support {a.dtype}")
         device.routines[f"{self.__name__}.at"] += 1
         with np.errstate(all="ignore"):
-            self._numpy.at(a._host, a._index(indices), np.asarray(unwrap(b), a.dtype))
+            self._numpy.at(a._host, a._index(indices), np.asarray(unwrap(b, []), a.dtype))
 
     def __getattr__(self, method):
         if method not in ("reduce", "accumulate", "reduceat", "outer"):
@@ -130,6 +138,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     shape = property(lambda self: self._host.shape)
     dtype = property(lambda self: self._host.dtype)
+    ndim = property(lambda self: self._host.ndim)
+    size = property(lambda self: self._host.size)
     base = property(lambda self: None)
     data = property(lambda self: SimpleNamespace(ptr=self._host.ctypes.data if self.size else 0))
     device = property(lambda self: sys.modules["cupy"].cuda.Device())
@@ -172,8 +182,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         if converted is self._host:
             return self
         device.routines["astype"] += 1
-        axes = np.argsort([-abs(stride) for stride in converted.strides], kind="stable")  # the order in memory
-        return ndarray(on_device(converted.transpose(axes))._host.transpose(np.argsort(axes)))
+        result = laid_out_like(converted)
+        result._host[...] = converted
+        return result
 
     def copy(self, order="C"):
         return self.astype(self.dtype, order)
@@ -184,9 +195,15 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def _index(self, index):
         """An index as CuPy reads it: host arrays are uploaded, a mask waits, and what is out of range wraps."""
+        items = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(item, (ndarray, np.ndarray, list, tuple)) for item in items):
+            items = self._wrapped(items)
+        return tuple(items) if any(item is ... for item in items) else (*items, ...)
+
+    def _wrapped(self, index):
         items = [
             item._host if isinstance(item, ndarray) else np.asarray(item) if isinstance(item, list | tuple) else item
-            for item in (index if isinstance(index, tuple) else (index,))
+            for item in index
         ]
         spans = [
             0 if item is None or item is ... else item.ndim if getattr(item, "dtype", None) == np.bool_ else 1
@@ -201,7 +218,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             elif isinstance(item, np.ndarray) and axis < self.ndim and self.shape[axis]:
                 items[k] = np.asarray(item.astype(np.int64, casting="same_kind") % self.shape[axis])
             axis += self.ndim - sum(spans) if item is ... else span
-        return tuple(items) if any(item is ... for item in items) else (*items, ...)
+        return items
 
     def __getitem__(self, index):
         index = self._index(index)

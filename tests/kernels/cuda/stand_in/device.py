@@ -12,11 +12,11 @@ import numpy as np
 from tests.kernels.cuda.emulator.memory import guarded
 
 HERE = str(Path(__file__).parent)
-KERNEL_TYPES = (np.float32, np.int32, np.int64, np.uint8)
 
 
 @dataclass
 class Device:
+    guard: bool = False  # give each new array guard pages, which costs several system calls
     reverse: bool = False  # run the last thread first, and guard the start of each array rather than its end
     memory: int = 8 << 30  # bytes; a larger array is refused
     kernels: Counter = field(default_factory=Counter)  # launches of raw kernels, by name
@@ -36,15 +36,19 @@ class Device:
         callers = [frame for frame in frames if not frame.f_code.co_filename.startswith(HERE)][:3]
         self.waits.append(" < ".join(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" for frame in callers))
 
-    def allocate(self, shape, dtype):
-        """A C-ordered array of NaN or of huge integers, as fresh memory holds whatever was there before."""
-        dtype = np.dtype(dtype)
+    def reserve(self, shape, dtype):
+        """An array in C order."""
         if dtype.kind not in "biufc":
             raise ValueError(f"Unsupported dtype {dtype}")
         size = math.prod(shape) * dtype.itemsize
         if size > self.memory:
             raise real.cuda.memory.OutOfMemoryError(size, self.memory)
-        memory = guarded(shape, dtype, self.reverse) if size and dtype in KERNEL_TYPES else np.empty(shape, dtype)
+        return guarded(shape, dtype, self.reverse) if self.guard and size else np.empty(shape, dtype)
+
+    def allocate(self, shape, dtype):
+        """The same, full of NaN or of huge integers, as fresh memory holds whatever was there before."""
+        dtype = np.dtype(dtype)
+        memory = self.reserve(shape, dtype)
         memory[...] = np.nan if dtype.kind in "fc" else True if dtype.kind == "b" else np.iinfo(dtype).max // 3
         return memory
 

@@ -8,7 +8,7 @@ import cupy as real
 import numpy as np
 
 from tests.kernels.cuda.emulator import Program
-from tests.kernels.cuda.stand_in.array import check_call, compute, ndarray, on_device, ufunc
+from tests.kernels.cuda.stand_in.array import check_call, compute, laid_out_like, ndarray, on_device, ufunc
 from tests.kernels.cuda.stand_in.device import device
 
 # The size of their result depends on the data, or they test the data, though their docstrings do not say so.
@@ -83,12 +83,9 @@ def empty(shape, dtype=float):
 
 
 def _like(a, dtype, order, shape):
-    """As in CuPy, the new array has its axes in the same order in memory."""
     if not isinstance(a, ndarray):
         raise TypeError(f"Expected a device array, not {type(a).__name__}")
-    layout = np.empty_like(a._host, dtype, order, shape=shape)
-    axes = np.argsort([-stride for stride in layout.strides], kind="stable")
-    return ndarray(device.allocate(layout.transpose(axes).shape, layout.dtype).transpose(np.argsort(axes)))
+    return laid_out_like(np.empty_like(a._host, dtype, order, shape=shape))
 
 
 def empty_like(prototype, dtype=None, order="K", *, shape=None):
@@ -105,7 +102,7 @@ def take(a, indices, axis=None, out=None):
     return a.take(indices, axis, out)
 
 
-def take_along_axis(a, indices, axis=-1):
+def take_along_axis(a, indices, axis):
     size = a.size if axis is None else a.shape[axis]
     return compute("take_along_axis", lambda x, at: np.take_along_axis(x, at % max(size, 1), axis), a, indices)
 
@@ -113,6 +110,12 @@ def take_along_axis(a, indices, axis=-1):
 def put_along_axis(arr, indices, values, axis):
     size = arr.size if axis is None else arr.shape[axis]
     compute("put_along_axis", lambda x, at, v: np.put_along_axis(x, at % max(size, 1), v, axis), arr, indices, values)
+
+
+def solve(a, b):
+    if b.ndim > 1 and a.shape[:-1] != b.shape[:-1]:
+        raise ValueError("a must have (..., M, M) shape and b must have (..., M, K): CuPy does not broadcast them")
+    return compute("solve", np.linalg.solve, a, b)
 
 
 def _bytes_of(argument):
@@ -130,9 +133,7 @@ _program = functools.cache(Program)
 
 
 class RawModule:
-    def __init__(self, code, *, options=()):
-        if not isinstance(options, tuple):
-            raise TypeError("options must be a tuple")
+    def __init__(self, code):
         self.code = code
 
     def get_function(self, name):
@@ -172,6 +173,7 @@ cupy = Mirror(
     **{own.__name__: own for own in (take, take_along_axis, put_along_axis, RawModule)},
     zeros_like=lambda a, *args, **kwargs: full_like(a, 0, *args, **kwargs),
     ones_like=lambda a, *args, **kwargs: full_like(a, 1, *args, **kwargs),
+    linalg=Mirror(real.linalg, np.linalg, solve=solve),
     cuda=cuda,
     random=None,  # its streams are not NumPy's, so minigrad may not use them
     emulated_device=device,
