@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+import numpy as np
+
 from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy
 from minigrad.errors import ShapeError
 
@@ -82,5 +84,10 @@ class Pooled:
 
 
 def add(total: Any, new: Any) -> Any:
-    """`total + new`, where a total that was read from a checkpoint may be on the host and the new part on a GPU."""
-    return total + new if type(total) is type(new) or not on_gpu(new) else beside(total, new) + new
+    """`total + new`, where one may be on a GPU and the other, from a checkpoint or another rank, on the host."""
+    if type(total) is not type(new):
+        if type(total) is np.ndarray and on_gpu(new):
+            return beside(total, new) + new
+        if type(new) is np.ndarray and on_gpu(total):
+            return total + beside(new, total)
+    return total + new

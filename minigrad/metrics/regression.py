@@ -71,7 +71,7 @@ class R2(_Regression):
         if self._sums and sums:
             old, new = int(self._sums["count"]), int(sums["count"])
             gap = self._add(-self._sums["mean"], sums["mean"])
-            spread = sums["spread"] + gap**2 * (old * new / (old + new))
+            spread = self._add(sums["spread"], gap**2 * (old * new / (old + new)))
             sums = {**sums, "mean": gap * (new / (old + new)), "spread": spread}
         super()._absorb(sums)
 

@@ -65,6 +65,6 @@ def _inputs(x: Any, batch_size: int) -> Iterator[Any]:
     x = x if isinstance(x, tuple | dict) or hasattr(x, "dtype") else np.asarray(x)
     first = next(arrays_in(x), None)
     if first is None or len(first.shape) < 2 or not first.shape[0]:  # one axis may as well be one sample's features
-        yield x if first is not x else x[...]
+        yield x[...] if hasattr(x, "dtype") else x
     else:
         yield from (cut(x, slice(start, start + batch_size)) for start in range(0, count_rows(x), batch_size))

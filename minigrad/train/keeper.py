@@ -30,7 +30,7 @@ class Keeper:
     def begin(self, epochs_before: int) -> Place:
         """Claim the directory, find where the run starts, and bring every rank there."""
         plan = self.plan
-        place = Place(epochs_before=epochs_before, seeds=[loader and loader.seed for loader in plan.loaders])
+        place = Place(epochs_before=epochs_before, seeds=[loader.seed if loader else None for loader in plan.loaders])
         if plan.directory is not None and self.world.rank == 0:
             directory = self.journal.directory = Directory(plan.directory, plan.resume, plan.overwrite)
             if plan.resume:
@@ -96,4 +96,8 @@ class Keeper:
 
     def last_checkpoint(self) -> Path | None:
         directory = self.journal.directory
-        return directory and next(reversed(runs.step_files(directory.checkpoints).values()), None)
+        return next(reversed(runs.step_files(directory.checkpoints).values()), None) if directory else None
+
+    def close(self) -> None:
+        if self.journal.directory is not None:
+            self.journal.directory.close()

@@ -51,12 +51,13 @@ class Loop:
         self._began = self._epoch_began = time.monotonic()
 
     def run(self, epochs_before: int) -> Summary:
-        progress, place = self.progress, self.place
+        progress = self.progress
         with self.signals.deferred(), self.world.failing_together(DivergenceError), ExitStack() as ending:
-            ending.callback(lambda: self.journal.directory and self.journal.directory.close())
+            ending.callback(self.keeper.close)
             place = self.place = self.keeper.begin(epochs_before)
             self._began = time.monotonic() - place.seconds
-            progress.history, progress.epoch, progress.batch = place.history, len(place.history) + 1, place.batch
+            progress.history, progress.batch = place.history, place.batch
+            progress.epoch = min(len(place.history) + 1, progress.epochs)
             progress.step = self.updater.updates = place.step
             progress.lr = place.lr if place.step else None
             try:
@@ -130,7 +131,8 @@ class Loop:
     def _update(self) -> None:
         progress, updater, journal = self.progress, self.updater, self.journal
         grads, loss = updater.close()
-        lr, layers = updater.optimizer.lr, {}
+        lr = updater.optimizer.lr
+        layers: dict[str, Any] = {}
         if journal.recording and samples_layers(progress.step + 1):
             with measuring_update(self.model, grads, layers):
                 updater.apply(grads)

@@ -1,12 +1,12 @@
 """Several optimizers as one, each for a child of the model: a GAN's generator and discriminator, say."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from minigrad.errors import ConfigError, InputTypeError, StateError, UnsupportedError
 from minigrad.module import Module
 from minigrad.optim.base import BaseOptimizer
+from minigrad.optim.lbfgs import LBFGS
 from minigrad.trees import Grads
 
 
@@ -48,7 +48,7 @@ def as_optimizer(model: Module, optimizer: Any) -> Any:
 def _checked(optimizer: Any) -> Any:
     if not isinstance(optimizer, BaseOptimizer):
         raise InputTypeError(f"To train, a Learner needs an optimizer such as optim.Adam(lr=1e-3), not {optimizer!r}.")
-    if "closure" in inspect.signature(optimizer.step).parameters:
+    if isinstance(optimizer, LBFGS):
         raise UnsupportedError(f"{type(optimizer).__name__} takes a closure and not batches. Call its `step` yourself.")
     return optimizer
 

@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -147,6 +147,14 @@ def current() -> World:
     world._share_cores()
     atexit.register(world._leave)
     return world
+
+
+@atexit.register
+def _report_early_failure() -> None:
+    """A launcher overlooks a rank that fails before it has started MPI, and the others would wait for it for ever."""
+    if hasattr(sys, "last_value") and not current.cache_info().currsize and _launched() > 1:
+        with suppress(MinigradError):
+            current()._leave()
 
 
 def rank() -> int:

@@ -78,8 +78,8 @@ def resumed(folder):
 
 
 def leaves(folder):
-    if train.rank() == 1:
-        sys.exit(0)
+    if os.environ["PMI_RANK"] == "1":  # before this rank has started MPI
+        raise FileNotFoundError("no data on this machine")
     print("alone", learner().evaluate(loader())["accuracy"])
     learner().fit(loader())
 
