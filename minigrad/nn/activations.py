@@ -7,24 +7,6 @@ from minigrad.nn.parts import Deterministic, InputTrace, OutputTrace, as_gradien
 from minigrad.ops import activations as ops
 from minigrad.trees import Grads
 
-__all__ = [
-    "ELU",
-    "GELU",
-    "SELU",
-    "Cosine",
-    "Hardsigmoid",
-    "Hardswish",
-    "LeakyReLU",
-    "Mish",
-    "ReLU",
-    "ReLU6",
-    "SiLU",
-    "Sigmoid",
-    "Sine",
-    "Softplus",
-    "Tanh",
-]
-
 
 class ReLU(Deterministic):
     """y = max(x, 0), and dx = dy where y > 0."""

@@ -18,8 +18,6 @@ from minigrad.ops.linear import linear, linear_backward
 from minigrad.parameter import Parameter, data_of
 from minigrad.trees import Grads
 
-__all__ = ["MultiheadAttention"]
-
 _SEPARATE = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 

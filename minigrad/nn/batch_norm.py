@@ -14,8 +14,6 @@ from minigrad.ops import norm as ops
 from minigrad.parameter import Buffer, data_of
 from minigrad.trees import Grads
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"]
-
 
 class BatchTooSmallError(ShapeError):
     """A batch that gives BatchNorm one value a channel, which has no variance. The layer is left as it was."""

@@ -11,8 +11,6 @@ from minigrad.checks import child_module
 from minigrad.errors import ShapeError, StateError
 from minigrad.module import Module
 
-__all__ = ["KVCache"]
-
 _OTHER_MODEL = "This KVCache was filled by another model. Start each sequence with a new nn.KVCache()."
 
 

@@ -26,8 +26,6 @@ from minigrad.ops.windows import Padding, Sizes, spans
 from minigrad.parameter import Parameter, data_of
 from minigrad.trees import Grads
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
-
 Geometry: TypeAlias = tuple[Sizes, Padding, Sizes, int]  # stride, padding, dilation, groups
 
 

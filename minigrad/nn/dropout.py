@@ -11,8 +11,6 @@ from minigrad.ops.random import dropout
 from minigrad.ops.windows import Sizes
 from minigrad.trees import Grads
 
-__all__ = ["Dropout", "Dropout2d"]
-
 
 class DropoutTrace(NamedTuple):
     key: int | None  # draws the same mask again, so the mask is not kept; None if nothing was dropped

@@ -20,8 +20,6 @@ from minigrad.ops.shapes import broadcast_backward
 from minigrad.parameter import Parameter
 from minigrad.trees import Grads
 
-__all__ = ["Bias", "Diag", "DyT", "PReLU", "ScalarScale", "Swish"]
-
 
 def _features(layer: Deterministic, x: Array, parameter: Parameter) -> Array:
     """x, converted to match a parameter that has one entry for each feature."""

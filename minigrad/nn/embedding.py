@@ -17,8 +17,6 @@ from minigrad.ops.indices import check_indices
 from minigrad.parameter import Parameter
 from minigrad.trees import Grads
 
-__all__ = ["Embedding"]
-
 
 class EmbeddingTrace(NamedTuple):
     ids: Array  # (...), int64

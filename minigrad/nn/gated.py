@@ -13,8 +13,6 @@ from minigrad.ops.gates import glu, glu_backward
 from minigrad.ops.linear import add
 from minigrad.trees import Grads
 
-__all__ = ["GLU", "Gated", "SwiGLU"]
-
 
 class GLU(Deterministic):
     """Cut x in two along `dim`, and let the second half b gate the first half a.

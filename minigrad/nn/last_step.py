@@ -9,8 +9,6 @@ from minigrad.nn.parts import Deterministic, as_gradient
 from minigrad.nn.sequence_checks import as_lengths, as_sequence, repack, tuple_size, unpack
 from minigrad.trees import Grads
 
-__all__ = ["LastStep"]
-
 
 class LastStepTrace(NamedTuple):
     shape: tuple[int, ...]  # (B, T, C)

@@ -10,8 +10,6 @@ from minigrad.ops.linear import linear, linear_backward
 from minigrad.parameter import Parameter, data_of
 from minigrad.trees import Grads
 
-__all__ = ["Linear"]
-
 
 class LinearTrace(NamedTuple):
     x: Array  # (..., in_features)

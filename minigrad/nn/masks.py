@@ -9,8 +9,6 @@ from minigrad.checks import locate, shape_error
 from minigrad.errors import InputTypeError
 from minigrad.module import Module
 
-__all__ = ["Mask"]
-
 
 class Mask(NamedTuple):
     """The masks of an attention layer. As in PyTorch's layer, True blocks a key, and floats are added to the scores.

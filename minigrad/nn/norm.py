@@ -14,8 +14,6 @@ from minigrad.ops import norm as ops
 from minigrad.parameter import Parameter, data_of
 from minigrad.trees import Grads
 
-__all__ = ["GroupNorm", "LayerNorm", "RMSDiv", "RMSNorm"]
-
 
 class NormTrace(NamedTuple):
     x: Array

@@ -13,19 +13,6 @@ from minigrad.ops.pad import pad, pad_backward
 from minigrad.ops.windows import Padding
 from minigrad.trees import Grads
 
-__all__ = [
-    "CircularPad1d",
-    "CircularPad2d",
-    "ConstantPad1d",
-    "ConstantPad2d",
-    "ReflectionPad1d",
-    "ReflectionPad2d",
-    "ReplicationPad1d",
-    "ReplicationPad2d",
-    "ZeroPad1d",
-    "ZeroPad2d",
-]
-
 _LONGEST_CROP = 2**31
 
 

@@ -14,8 +14,6 @@ from minigrad.ops.shapes import split
 from minigrad.ops.windows import Sizes
 from minigrad.trees import Grads
 
-__all__ = ["Parallel"]
-
 
 class ParallelTrace(NamedTuple):
     branches: dict[str, Any]  # each branch's own trace, by its name

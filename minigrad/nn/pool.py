@@ -23,18 +23,6 @@ from minigrad.ops.resample import adaptive_avg_pool, adaptive_avg_pool_backward
 from minigrad.ops.windows import Padding, Sizes, ceil_padding, spans
 from minigrad.trees import Grads
 
-__all__ = [
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3d",
-    "AvgPool1d",
-    "AvgPool2d",
-    "AvgPool3d",
-    "MaxPool1d",
-    "MaxPool2d",
-    "MaxPool3d",
-]
-
 Geometry: TypeAlias = tuple[Sizes, Sizes, Padding, Sizes]  # kernel, stride, padding, dilation
 
 

@@ -13,8 +13,6 @@ from minigrad.ops.positions import rotate, waves
 from minigrad.parameter import Parameter
 from minigrad.trees import Grads
 
-__all__ = ["LearnedPositions", "RotaryPositions", "SinusoidalPositions"]
-
 
 class PositionsTrace(NamedTuple):
     shape: tuple[int, ...]  # of x and of y

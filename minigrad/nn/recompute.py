@@ -9,8 +9,6 @@ from minigrad.backend.arrays import Array
 from minigrad.nn.wrappers import Wrapper
 from minigrad.trees import Grads
 
-__all__ = ["Recompute"]
-
 
 class RecomputeTrace(NamedTuple):
     """All that the first pass depended on, apart from the parameters."""

@@ -15,8 +15,6 @@ from minigrad.ops.random import dropout
 from minigrad.parameter import Parameter, data_of
 from minigrad.trees import Grads
 
-__all__ = ["GRU", "LSTM", "RNN"]
-
 State: TypeAlias = tuple[Array, ...]  # (h,) or (h, c), each (B, H)
 Weights: TypeAlias = tuple[Any, Any, Any, Any]  # the arrays of _KINDS; the biases may be None
 

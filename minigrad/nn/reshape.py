@@ -11,8 +11,6 @@ from minigrad.nn.parts import Deterministic, axis_number, find_axis
 from minigrad.ops.windows import Sizes
 from minigrad.trees import Grads
 
-__all__ = ["Flatten", "Identity", "Unflatten"]
-
 
 class IdentityTrace(NamedTuple):
     pass

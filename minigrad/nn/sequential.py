@@ -12,9 +12,6 @@ from minigrad.nn.wrappers import Frozen
 from minigrad.parameter import Buffer
 from minigrad.trees import Grads
 
-__all__ = ["Sequential"]
-
-
 Step: TypeAlias = tuple[str, Any, Any]  # a name, the layer (or the fused layers) that ran, and its trace
 
 

@@ -7,8 +7,6 @@ from minigrad.nn.parts import Deterministic, OutputTrace, as_gradient, axis_numb
 from minigrad.ops.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
 from minigrad.trees import Grads
 
-__all__ = ["LogSoftmax", "Softmax"]
-
 
 class Softmax(Deterministic):
     """Positive numbers that sum to 1 along `dim`. A temperature T above 1 flattens them, and one below sharpens.

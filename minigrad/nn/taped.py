@@ -15,8 +15,6 @@ from minigrad.operands import Operand, map_leaves, recorder
 from minigrad.parameter import Parameter, operand
 from minigrad.trees import Grads
 
-__all__ = ["Taped"]
-
 
 @dataclass(frozen=True, eq=False)
 class TapedTrace:

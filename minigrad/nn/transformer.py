@@ -20,8 +20,6 @@ from minigrad.ops.linear import add
 from minigrad.ops.random import dropout
 from minigrad.trees import Grads
 
-__all__ = ["TransformerDecoderLayer", "TransformerEncoderLayer"]
-
 Run: TypeAlias = Callable[[Module, Any], tuple[Any, Any]]  # a child and its input -> its output and its trace
 
 _ACTIVATIONS = {"relu": ReLU, "gelu": GELU, "silu": SiLU}

@@ -11,8 +11,6 @@ from minigrad.ops import resample as ops
 from minigrad.ops.windows import Sizes
 from minigrad.trees import Grads
 
-__all__ = ["Upsample"]
-
 _RANKS = {"nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}
 
 

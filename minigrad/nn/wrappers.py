@@ -13,8 +13,6 @@ from minigrad.ops.linear import add
 from minigrad.parameter import Owned
 from minigrad.trees import Grads
 
-__all__ = ["LR", "Frozen", "Residual", "Wrapper"]
-
 
 class Wrapper(Module):
     """Delegates everything to `self.module`. A subclass overrides the one thing that it changes."""
