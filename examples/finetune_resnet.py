@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--images", help="a folder with one folder of images for each class (default: digits)")
     parser.add_argument("--size", type=int, default=224, help="the side that --images are resized to")
     parser.add_argument("--weights", help=f"a copy of model.safetensors of {REPOSITORY} (default: download it)")
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--out", help="where to save the fine-tuned model")
     args = parser.parse_args()
     mg.seed(0)
