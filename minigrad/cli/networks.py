@@ -10,9 +10,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from minigrad import nn
 from minigrad.errors import ConfigError, MinigradError, MissingFileError
 from minigrad.module import Module
+from minigrad.nn.activations import ReLU
+from minigrad.nn.batch_norm import BatchNorm2d
+from minigrad.nn.conv import Conv2d
+from minigrad.nn.linear import Linear
+from minigrad.nn.pool import MaxPool2d
+from minigrad.nn.reshape import Flatten
+from minigrad.nn.sequential import Sequential
 
 
 class Network(NamedTuple):
@@ -24,9 +30,9 @@ class Network(NamedTuple):
 
 def mlp(input_shape: Sequence[int], outputs: int) -> Module:
     """Two hidden layers, of 256 and 128 units."""
-    flatten = [nn.Flatten()] if len(input_shape) > 1 else []
-    first = nn.Linear(math.prod(input_shape), 256)
-    return nn.Sequential(*flatten, first, nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, outputs))
+    flatten = [Flatten()] if len(input_shape) > 1 else []
+    first = Linear(math.prod(input_shape), 256)
+    return Sequential(*flatten, first, ReLU(), Linear(256, 128), ReLU(), Linear(128, outputs))
 
 
 def cnn(input_shape: Sequence[int], outputs: int) -> Module:
@@ -39,9 +45,9 @@ def cnn(input_shape: Sequence[int], outputs: int) -> Module:
     channels, height, width = input_shape
     layers: list[Module] = []
     for before, after in ((channels, 32), (32, 64)):
-        layers += [nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)]
-    head = nn.Linear(64 * (height // 4) * (width // 4), 128)
-    return nn.Sequential(*layers, nn.Flatten(), head, nn.ReLU(), nn.Linear(128, outputs))
+        layers += [Conv2d(before, after, 3, padding=1), BatchNorm2d(after), ReLU(), MaxPool2d(2)]
+    head = Linear(64 * (height // 4) * (width // 4), 128)
+    return Sequential(*layers, Flatten(), head, ReLU(), Linear(128, outputs))
 
 
 # Run directories name these, so a change to one of them needs a new name.

@@ -1,12 +1,10 @@
 """From the user's data to a training problem: its two parts, and how inputs and targets are encoded."""
 
 import argparse
-import math
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from minigrad.backend.arrays import to_numpy
 from minigrad.cli import sources
 from minigrad.cli.settings import DATA_DEFAULTS
 from minigrad.cli.sources import Arrays, Pair
@@ -76,15 +74,14 @@ def _refuse_unused(args: argparse.Namespace, kind: str, used: set[str]) -> None:
 
 def encoded(pair: Pair, inputs: dict[str, Any], target: dict[str, Any]) -> Part:
     """Stored arrays as a part that yields what the model and the loss take."""
-    transform = partial(_encode, inputs, target)
-    if in_memory(pair.x) and math.prod(pair.x.shape) <= ENCODED_NUMBERS:
-        return Part(Pair(*transform(pair)))
-    return Part(pair, transform)
-
-
-def _encode(inputs: dict[str, Any], target: dict[str, Any], batch: tuple[Any, Any]) -> tuple[Any, Any]:
-    x, y = (None if array is None else to_numpy(array) for array in batch)
-    return array_encoding.encode_inputs(inputs, x), None if y is None else array_encoding.encode_targets(target, y)
+    x, y = pair
+    encode_x, encode_y = partial(array_encoding.encode_inputs, inputs), partial(array_encoding.encode_targets, target)
+    if y is not None and not in_memory(y):
+        return Part(pair, lambda batch: (encode_x(batch[0]), encode_y(batch[1])))
+    y = None if y is None else encode_y(y)
+    if in_memory(x) and x.size <= ENCODED_NUMBERS:
+        return Part(Pair(encode_x(x), y))
+    return Part(Pair(x, y), lambda batch: (encode_x(batch[0]), batch[1]))
 
 
 def _from_named(arrays: Arrays) -> Problem:

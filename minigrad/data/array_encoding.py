@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from minigrad.backend.arrays import beside
 from minigrad.data import targets
 from minigrad.data.tables.layout import some
 from minigrad.data.tables.text import tidy
@@ -96,8 +97,8 @@ def encode_inputs(inputs: Inputs, x: np.ndarray) -> np.ndarray:
     # Float32 is enough for pixels, but would round away the differences between large numbers.
     dtype = np.result_type(x.dtype, np.float32)
     mean, std = (np.array(inputs[key], dtype).reshape(-1, *[1] * (x.ndim - 2)) for key in ("mean", "std"))
-    centred = x - mean
-    centred /= std
+    centred = x - beside(mean, x)
+    centred /= beside(std, x)
     return centred.astype(np.float32, order="C", copy=False)
 
 

@@ -29,10 +29,14 @@ def arrays_of(batch: Any) -> list[Any]:
 
 def take(batch: Any, rows: Any) -> Any:
     """Some rows of every array: a slice gives views, an array of row numbers gives copies."""
-    if isinstance(rows, slice):
-        return map_arrays(lambda array: array[rows], batch)
+    if type(batch) is tuple and all(type(array) is np.ndarray for array in batch):  # the usual case, once a step
+        return tuple([_rows_of(array, rows) for array in batch])
+    return map_arrays(lambda array: _rows_of(array, rows), batch)
+
+
+def _rows_of(array: Any, rows: Any) -> Any:
     # `take` is the quickest gather, but it would first copy the whole of an array that is not in C order.
-    return map_arrays(lambda array: array.take(rows, axis=0) if array.flags.c_contiguous else array[rows], batch)
+    return array[rows] if type(rows) is slice or not array.flags.c_contiguous else array.take(rows, axis=0)
 
 
 def concatenate(batches: Sequence[Any]) -> Any:

@@ -36,7 +36,8 @@ class Pass(NamedTuple):
 
     def share(self, first: int, last: int) -> slice:
         """This rank's part of the batch that holds the rows from `first` up to `last`."""
-        return slice(*(first + -((first - last) * rank // self.ranks) for rank in (self.rank, self.rank + 1)))
+        rows, ranks = last - first, self.ranks
+        return slice(last - rows * (ranks - self.rank) // ranks, last - rows * (ranks - self.rank - 1) // ranks)
 
     def shares(self, rows: int) -> Iterator[slice]:
         """This rank's part of each batch, as places in the epoch's order."""

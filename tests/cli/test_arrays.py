@@ -1,11 +1,12 @@
 import tracemalloc
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 from PIL import Image
 
-from minigrad.cli import sources
+from minigrad.cli import problem, sources
 from minigrad.cli.run_directory import load_run
 from minigrad.data import array_encoding
 from minigrad.data import sources as readers
@@ -140,3 +141,18 @@ def test_folders_of_images(tmp_path, monkeypatch, memory):
     assert succeed("predict", "run", "all/Test/blue/02.png").rows[1][1] == "blue"
     assert "36 samples to train on, 9 held out" in train("all/train", "--image-size", 4, "--epochs", 1).out
     assert load_run("run").example.shape[1:] == (3, 4, 4)
+
+
+@pytest.mark.parametrize("data", ["d.npz", "d.h5"])
+def test_arrays_too_large_to_encode_at_once_train_alike_on_an_emulated_gpu(emulated, monkeypatch, data):
+    x, y = pictures(12)
+    np.savez("d.npz", x=x, y=y)
+    save_hdf5("d.h5", x=x, y=y)
+    Path("net.py").write_text(
+        "from minigrad import nn\ndef net(): return nn.Sequential(nn.Flatten(), nn.Linear(144, 3))"
+    )
+    expected = train(data, "--model", "net.py:net", "--epochs", 1).json["loss"]
+    monkeypatch.setattr(problem, "ENCODED_NUMBERS", 0)
+    result = train(data, "--model", "net.py:net", "--epochs", 1, "--backend", "cuda").json
+    assert (result["backend"], result["loss"]) == ("cuda", pytest.approx(expected, rel=1e-4))
+    assert succeed("predict", "run", data, "--backend", "cuda").out == succeed("predict", "run", data).out

@@ -245,3 +245,19 @@ def test_erase(rng, backend):
     erased = mg.to_numpy(data.RandomErase(3)(mg.asarray(x), rng))
     assert set((erased == 0).sum(axis=(1, 2, 3))) == {0, 18}
     assert x.all()
+
+
+@pytest.mark.parametrize(("memory", "uploads"), [(2**30, 1), (X.nbytes, 22)])
+def test_on_a_gpu_data_stays_on_the_device_if_it_fits_and_no_batch_waits(emulated, memory, uploads):
+    emulated.memory = memory
+    loader = data.Loader((X, Y), 10, True)
+    list(loader)
+    emulated.uploads = 0
+    batches = list(loader)
+    assert emulated.uploads == uploads  # the epoch's order, or else both arrays of each batch
+    loader.augment = AUGMENT
+    augmented = list(loader.batches(1))
+    assert not emulated.waits
+    assert all(mg.xp(array) is not np for batch in batches + augmented for array in batch)
+    with mg.use_backend("numpy"):
+        assert on_host(augmented) == on_host(loader.batches(1))
