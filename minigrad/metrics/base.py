@@ -35,6 +35,7 @@ class Pooled:
     name: str
     higher_is_better = True
     _quick = True  # whether `compute` is cheap enough for a live display
+    _counts_rows = False  # whether batches joined along their first axis give exactly the same
 
     def __init__(self, *, name: str | None = None) -> None:
         self.name = name or self.name

@@ -58,6 +58,7 @@ class Classification(Pooled):
         self.dim = getattr(loss, "dim", None) if dim is None else dim
         self.logits = "BCE" not in kinds if logits is None else logits
         self.multilabel = bool(kinds & {"BCE", "BCEWithLogits"}) if multilabel is None else multilabel
+        self._counts_rows = self.dim is None
 
     @property
     def _threshold(self) -> float:

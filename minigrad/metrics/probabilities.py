@@ -17,6 +17,10 @@ class Perplexity(Classification):
     name = "perplexity"
     higher_is_better = False
 
+    def _adapt(self, loss: object) -> None:
+        super()._adapt(loss)
+        self._counts_rows = False
+
     def _measure(self, output: Array, target: Array) -> dict[str, Any]:
         rows, library = self._rows(output, target), xp(output)
         scores = log_softmax(_floats(rows.scores), 1) if self.logits else rows.scores

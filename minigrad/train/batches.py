@@ -10,6 +10,9 @@ from minigrad.data.sources import Pass
 from minigrad.errors import DataError, InputTypeError
 from minigrad.train.world import World
 
+_SEQUENCES = (tuple, list)
+_BRANCHES = (*_SEQUENCES, dict, Mapping)  # dict first, since asking an abstract class is slow
+
 
 def check_source(name: str, source: Any) -> None:
     """Refuse arrays that were passed where their batches belong: iterating over them would seem to work."""
@@ -35,8 +38,8 @@ def count_batches(source: Any) -> int | None:
 
 def count_rows(batch: Any) -> int:
     """The samples in a batch: the length of its first array. A batch without arrays counts as one."""
-    while isinstance(batch, tuple | list | Mapping) and batch:
-        batch = next(iter(batch.values())) if isinstance(batch, Mapping) else batch[0]
+    while not hasattr(batch, "shape") and isinstance(batch, _BRANCHES) and batch:
+        batch = batch[0] if isinstance(batch, _SEQUENCES) else next(iter(batch.values()))
     shape = getattr(batch, "shape", None)
     return shape[0] if shape else 1
 
@@ -63,10 +66,12 @@ def cut(batch: Any, rows: slice) -> Any:
     return map_arrays(lambda item: item[rows] if getattr(item, "shape", ())[:1] == (count,) else item, batch)
 
 
-def arrays_in(value: Any) -> Iterator[Any]:
+def arrays_in(value: Any) -> list[Any]:
     """Every array, and every NumPy scalar, in nested tuples, lists and dicts."""
     if hasattr(value, "dtype"):
-        yield value
-    elif isinstance(value, tuple | list | Mapping):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from arrays_in(item)
+        return [value]
+    found: list[Any] = []
+    if isinstance(value, _BRANCHES):
+        for item in value if isinstance(value, _SEQUENCES) else value.values():
+            found += arrays_in(item)
+    return found

@@ -14,7 +14,7 @@ from minigrad.data.loader import Loader
 from minigrad.errors import DataError
 from minigrad.module import Module
 from minigrad.train.batches import arrays_in, batches_of, count_rows, cut
-from minigrad.train.steps import Steps, checked, split
+from minigrad.train.steps import Steps, split
 from minigrad.train.tally import Tally
 from minigrad.train.updater import label_error
 
@@ -31,7 +31,7 @@ def evaluate(
             for number, batch in enumerate(batches, 1):
                 rows = count_rows(batch)
                 with faults.deferred(number), faults.explain_out_of_memory(rows):
-                    tally.add(checked(steps.infer(model, batch), training=False) if rows else None, rows)
+                    tally.add(steps.infer(model, batch) if rows else None, rows)
                 if not go_on():
                     return None
     finally:
@@ -63,7 +63,7 @@ def _inputs(x: Any, batch_size: int) -> Iterator[Any]:
             yield batch if not isinstance(batch, tuple) else split(batch)[0] if len(batch) > 1 else batch[0]
         return
     x = x if isinstance(x, tuple | dict) or hasattr(x, "dtype") else np.asarray(x)
-    first = next(arrays_in(x), None)
+    first = next(iter(arrays_in(x)), None)
     if first is None or len(first.shape) < 2 or not first.shape[0]:  # one axis may as well be one sample's features
         yield x[...] if hasattr(x, "dtype") else x
     else:

@@ -159,6 +159,8 @@ class Loop:
     def _agree(self, save: bool = False) -> bool:
         """Learn whether any rank wants to stop, or to save. A signal may reach one rank alone."""
         received, interrupter = self.signals.received, self.plan.interrupter
+        if self.world.size == 1 and not (received or interrupter.requested or self.progress._stop):
+            return save
         wishes = [
             save,
             self.progress._stop,

@@ -1,6 +1,7 @@
 """The two steps that a Learner repeats. Replace them for an autoencoder, a GAN or several losses."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from minigrad.errors import DataError, InputTypeError
@@ -39,8 +40,8 @@ class Steps:
         self.loss = loss
         self.supervised, self.supervised_inference = train is None, infer is None
         self.can_train, self.can_infer = (loss is not None or step is not None for step in (train, infer))
-        self.train: Step[Any, Any] = train or self._train
-        self.infer: Step[Any, Any] = infer or self._infer
+        self.train: Step[Any, Any] = self._train if train is None else partial(_checked, train, True)
+        self.infer: Step[Any, Any] = self._infer if infer is None else partial(_checked, infer, False)
         self._reduction = getattr(loss, "reduction", "mean")
         self._denominator = getattr(loss, "denominator", None)
         self.summed = train is None and self._reduction in ("sum", "none")
@@ -62,8 +63,9 @@ class Steps:
         return TrainOutput(grads, value.sum() if self._reduction == "none" else value, y, target, denominator)
 
 
-def checked(out: Any, training: bool) -> TrainOutput[Any]:
-    """What a step returned. An inference step may also give a plain `(loss, output, target)`."""
+def _checked(step: Step[Any, Any], training: bool, model: Module, batch: Any) -> TrainOutput[Any]:
+    """Run a user's step. An inference step may also return a plain `(loss, output, target)`."""
+    out: Any = step(model, batch)
     if type(out) is tuple and len(out) == 3 and not training:
         out = TrainOutput(None, *out)
     if not isinstance(out, TrainOutput):
@@ -77,7 +79,7 @@ def checked(out: Any, training: bool) -> TrainOutput[Any]:
 
 def split(batch: Any) -> tuple[Any, Any]:
     """The model's input and the target."""
-    if not isinstance(batch, tuple | list) or len(batch) < 2:
+    if not isinstance(batch, (tuple, list)) or len(batch) < 2:
         raise DataError(
             f"A batch must be a tuple (x, target), but this is a {type(batch).__name__}. Give the loader both, as in "
             "data.Loader((x, target)), or give the Learner steps of your own."

@@ -9,6 +9,7 @@ import numpy as np
 from minigrad.backend.arrays import Array, on_gpu, to_numpy
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.metrics.base import Metric, Pooled, add
+from minigrad.train.backlog import Backlog
 from minigrad.train.steps import TrainOutput
 from minigrad.train.world import World
 
@@ -53,6 +54,7 @@ class Tally:
 
     def _reset_sums(self) -> None:
         self.rows = 0
+        self._backlog = Backlog(self._pooled)
         self._sums: dict[str, tuple[Any, Any]] = {}  # the loss and the extras: (Σ value · weight, Σ weight)
         for metric in self._pooled:
             metric.reset()
@@ -69,8 +71,8 @@ class Tally:
                 self._add(name, number(value) * weight, weight)
             if out.output is None and self.metrics:
                 raise ConfigError("The Learner has metrics, but a step returned no `output` and `target` for them.")
-            for metric in self._pooled:
-                metric.update(out.output, out.target)
+            if self._pooled:
+                self._backlog.add(out.output, out.target)
         if self._foreign:
             for output, target in self._rows_of_all_ranks(out):
                 for foreign in self._foreign:
@@ -100,6 +102,7 @@ class Tally:
 
     def values(self, quick: bool = False) -> dict[str, Any]:
         """This rank's loss, extras and metrics. With `quick`, only those that cost next to nothing."""
+        self._backlog.flush()
         values = {}
         for name, (total, weight) in self._sums.items():
             divisor = 1.0 if self.summed and name == "loss" else float(weight)
@@ -143,6 +146,7 @@ class Tally:
         return f"metric{self.metrics.index(metric)}:"
 
     def _export(self) -> dict[str, Array]:
+        self._backlog.flush()
         record = {"rows": np.array(self.rows)}
         for name, sums in self._sums.items():
             record[f"sum:{name}"] = np.array([float(part) for part in sums])

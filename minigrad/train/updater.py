@@ -16,9 +16,9 @@ from minigrad.ops.optimizers import squared_norm
 from minigrad.train.batches import arrays_in, count_rows
 from minigrad.train.divergence import Cause, DivergenceError, Guard
 from minigrad.train.pooling import Exchange, Pool
-from minigrad.train.steps import Steps, TrainOutput, checked
+from minigrad.train.steps import Steps, TrainOutput
 from minigrad.train.world import World
-from minigrad.trees import Grads, flatten
+from minigrad.trees import Grads
 
 READ_SECONDS = 0.25  # how often the host waits for a GPU, and the display and the log are brought up to date
 MOST_HELD_BYTES = 2**28  # of batches that are kept for a replay until the next wait
@@ -99,15 +99,14 @@ class Updater:
 
     def _train(self, batch: Any, rows: int) -> TrainOutput[Any] | None:
         if rows != 1:
-            return checked(self.steps.train(self.model, batch), training=True) if rows else None
+            return self.steps.train(self.model, batch) if rows else None
         before, stream = self._guard.copies(), random.get_state()
         try:
-            out = self.steps.train(self.model, batch)
+            return self.steps.train(self.model, batch)
         except BatchTooSmallError:
             self._guard.put_back(before)
             random.set_state(stream)
-            out = self._train_on_running_statistics(batch)
-        return checked(out, training=True)
+            return self._train_on_running_statistics(batch)
 
     def _train_on_running_statistics(self, batch: Any) -> TrainOutput[Any]:
         with ExitStack() as stack:
@@ -132,7 +131,7 @@ class Updater:
                 self._exchange.combine(self._pool, self._guard.buffers, self._guard.before)
             (grads, loss), self._pool = self._pool.mean(), Pool(self.steps.summed)
         self.pending, self._last = 0, None
-        leaves = list(flatten(grads).values()) if check_gradients else None
+        leaves = arrays_in(grads) if check_gradients else None
         size = squared_norm(leaves) if leaves else 0.0
         if self.deferring:
             with faults.deferred(self.updates + 1):

@@ -299,3 +299,15 @@ def test_find_lr_suggests_a_rate_that_works_and_changes_nothing():
 def test_misuse_is_named(misuse, words):
     with pytest.raises(mg.MinigradError, match=words):
         misuse()
+
+
+def test_metrics_see_each_batch_of_a_generator_that_reuses_its_arrays():
+    x, y = blobs(400)
+
+    def batches():
+        same_x, same_y = np.empty_like(x[:4]), np.empty_like(y[:4])
+        for start in range(0, 400, 4):
+            same_x[:], same_y[:] = x[start : start + 4], y[start : start + 4]
+            yield same_x, same_y
+
+    assert learner(nn.Identity()).evaluate(batches())["accuracy"] == np.mean(x.argmax(1) == y)
