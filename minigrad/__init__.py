@@ -1,35 +1,57 @@
 """minigrad: a neural-network engine that a learner can read in an afternoon and that trains fast on a CPU."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from minigrad import init, random
+from minigrad import errors, init, random
 from minigrad.backend.arrays import asarray, to_numpy, xp
 from minigrad.backend.choice import get_backend, set_backend, use_backend
+from minigrad.backend.threads import get_num_threads, set_num_threads
 from minigrad.errors import GradientError, MinigradError
 from minigrad.module import Module, inference
 from minigrad.parameter import Buffer, Parameter
 from minigrad.random import seed
 from minigrad.trees import flatten, unflatten
 
+if TYPE_CHECKING:
+    from minigrad import autodiff, data, losses, metrics, nn, onnx, optim, schedule, train, viz
+    from minigrad.autodiff import Tensor, grad, jacobian, value_and_grad, vjp
+    from minigrad.checkpoint import load, save
+    from minigrad.finite_differences import gradcheck
+    from minigrad.timing import profile, timeit
+    from minigrad.train import Learner, TrainOutput
+    from minigrad.viz import explain, summary
+
 __version__ = "0.1.0"
 
-_PACKAGES = {"autodiff", "data", "losses", "metrics", "nn", "onnx", "optim", "records", "schedule", "train", "viz"}
+__all__ = [
+    "Buffer", "GradientError", "Learner", "MinigradError", "Module", "Parameter", "Tensor", "TrainOutput", "asarray",
+    "autodiff", "data", "errors", "explain", "flatten", "get_backend", "get_num_threads", "grad", "gradcheck",
+    "inference", "init", "jacobian", "load", "losses", "metrics", "nn", "onnx", "optim", "profile", "random", "save",
+    "schedule", "seed", "set_backend", "set_num_threads", "summary", "timeit", "to_numpy", "train", "unflatten",
+    "use_backend", "value_and_grad", "viz", "vjp", "xp",
+]  # fmt: skip
+
+# These are imported at their first use, so that a program waits only for what it needs.
 _HOMES = {
-    "autodiff": ["Tensor", "grad", "jacobian", "value_and_grad", "vjp"],
-    "backend.threads": ["get_num_threads", "set_num_threads"],
-    "checkpoint": ["load", "save"],
-    "finite_differences": ["gradcheck"],
-    "timing": ["profile", "timeit"],
-    "train": ["Learner", "TrainOutput"],
-    "viz": ["explain", "summary"],
+    **dict.fromkeys(["Tensor", "grad", "jacobian", "value_and_grad", "vjp"], "autodiff"),
+    **dict.fromkeys(["load", "save"], "checkpoint"),
+    "gradcheck": "finite_differences",
+    **dict.fromkeys(["profile", "timeit"], "timing"),
+    **dict.fromkeys(["Learner", "TrainOutput"], "train"),
+    **dict.fromkeys(["explain", "summary"], "viz"),
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return importlib.import_module(f"minigrad.{name}")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"minigrad.{home}"), name)
-    raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # a type checker should still notice a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+        module = importlib.import_module(f"minigrad.{_HOMES.get(name, name)}")
+        globals()[name] = getattr(module, name) if name in _HOMES else module
+        return globals()[name]

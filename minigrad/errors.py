@@ -3,6 +3,22 @@
 import importlib
 from types import ModuleType
 
+__all__ = [
+    "BackendError",
+    "ConfigError",
+    "DataError",
+    "FileError",
+    "GradientError",
+    "InputTypeError",
+    "LabelError",
+    "MinigradError",
+    "MissingExtraError",
+    "MissingFileError",
+    "ShapeError",
+    "StateError",
+    "UnsupportedError",
+]
+
 
 class MinigradError(Exception):
     """The base of every error that bad input can cause. The command line prints it as one message."""

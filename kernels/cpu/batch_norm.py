@@ -3,6 +3,8 @@
 Sums run over blocks of rows that fit the first-level cache. The variance of a block is taken about its own mean, and
 blocks are merged by Chan's formula: one pass over memory, and no cancellation far from zero. Backward, two sums over
 the batch give each channel three coefficients, and dx is a second pass:  dx = scale · dy + slope · (x − mean) + shift.
+
+Each task finds its coefficients `apart` floats after the last one's: 0 here, and a sample's worth in GroupNorm.
 """
 
 from typing import NamedTuple
@@ -51,20 +53,18 @@ def normalized(norm: Affine, x: Vector, j: int, left: int) -> Vector:
 
 
 @inline
-def _merge(moments: Floats, channels: int, left: int, had: int, mean: Vector, squares: Vector, count: int) -> None:
+def _merge(found: Floats, channels: int, left: int, had: int, mean: Vector, squares: Vector, count: int) -> None:
     """Take `count` more values into a mean and, `channels` further on, a sum of squared deviations."""
     if had:
-        gap, part = mean - load(moments, left), count / (had + count)
-        mean, squares = (
-            load(moments, left) + gap * part,
-            load(moments + channels, left) + squares + gap * gap * (had * part),
-        )
-    store(moments, left, mean)
-    store(moments + channels, left, squares)
+        gap, part = mean - load(found, left), count / (had + count)
+        mean = load(found, left) + gap * part
+        squares += load(found + channels, left) + gap * gap * (had * part)
+    store(found, left, mean)
+    store(found + channels, left, squares)
 
 
 @kernel
-def _moments(task: Task, rows: int, channels: int, x: Floats, parts: Floats) -> None:
+def moments(task: Task, rows: int, channels: int, x: Floats, parts: Floats) -> None:
     start, stop = share(task, rows)
     for top in range(start, stop, BLOCK):
         count = min(BLOCK, stop - top)
@@ -76,8 +76,8 @@ def _moments(task: Task, rows: int, channels: int, x: Floats, parts: Floats) -> 
                 gaps, squares = gaps + gap, squares + gap * gap
             # Within so few rows the first is never far enough from the mean for this to cancel.
             offset = gaps * (1 / count)
-            moments = parts + (task.number * 2 * channels + j)
-            _merge(moments, channels, left, top - start, origin + offset, squares - gaps * offset, count)
+            found = parts + (task.number * 2 * channels + j)
+            _merge(found, channels, left, top - start, origin + offset, squares - gaps * offset, count)
 
 
 @kernel
@@ -99,24 +99,26 @@ def channel_moments(x: Array) -> tuple[Array, Array]:
     x = channels_last(x)
     channels, rows = x.shape[1], x.size // x.shape[1]
     parts, mean, variance = empty((tasks_for(x.size, rows), 2, channels)), empty((channels,)), empty((channels,))
-    _moments(len(parts), rows, channels, x, parts)
+    moments(len(parts), rows, channels, x, parts)
     _merge_parts(1, rows, channels, parts, len(parts), mean, variance)
     return mean, variance
 
 
 @kernel
-def _normalize(task: Task, rows: int, channels: int, norm: Affine, rectify: bool, x: Floats, y: Floats) -> None:
+def normalize(
+    task: Task, rows: int, channels: int, norm: Affine, apart: int, rectify: bool, x: Floats, y: Floats
+) -> None:
     start, stop = share(task, rows)
     for i in range(start * channels, stop * channels, channels):
         for j in range(0, channels, LANES):
-            value = normalized(norm, load(x + (i + j), channels - j), j, channels - j)
+            value = normalized(norm, load(x + (i + j), channels - j), task.number * apart + j, channels - j)
             store(y + (i + j), channels - j, relu(value) if rectify else value)
 
 
 def _forward(x: Array, statistics: tuple[Array, Array, Array | None, Array | None], rectify: bool) -> Array:
     x = channels_last(x)
     channels, y = x.shape[1], empty_channels_last(x.shape)
-    _normalize(tasks_for(x.size), x.size // channels, channels, affine(channels, *statistics), rectify, x, y)
+    normalize(tasks_for(x.size), x.size // channels, channels, affine(channels, *statistics), 0, rectify, x, y)
     return y
 
 
@@ -142,7 +144,9 @@ def _passed(dy: Floats, y: Floats, at: int, left: int) -> Vector:
 
 
 @kernel
-def _sums(task: Task, rows: int, channels: int, dy: Floats, y: Floats, x: Floats, mean: Floats, parts: Floats) -> None:
+def sum_rows(
+    task: Task, rows: int, channels: int, dy: Floats, y: Floats, x: Floats, mean: Floats, apart: int, parts: Floats
+) -> None:
     """Σ dy and, where x is given, Σ dy · (x − mean)."""
     sums = parts + task.number * 2 * channels
     clear(sums, 2 * channels)
@@ -154,21 +158,21 @@ def _sums(task: Task, rows: int, channels: int, dy: Floats, y: Floats, x: Floats
                 gradient = _passed(dy, y, at, left)
                 plain += gradient
                 if given(x):
-                    weighted += gradient * (load(x + at, left) - load(mean + j, left))
+                    weighted += gradient * (load(x + at, left) - load(mean + (task.number * apart + j), left))
             store(sums + j, left, load(sums + j, left) + plain)
             store(sums + (channels + j), left, load(sums + (channels + j), left) + weighted)
 
 
-def _sum_rows(dy: Array, y: Array | None, x: Array | None, mean: Array | None) -> Array:
+def _sums(dy: Array, y: Array | None, x: Array | None, mean: Array | None) -> Array:
     channels = dy.shape[1]
     parts = empty((tasks_for(dy.size), 2, channels))
-    _sums(len(parts), dy.size // channels, channels, dy, y, x, mean, parts)
+    sum_rows(len(parts), dy.size // channels, channels, dy, y, x, mean, 0, parts)
     return sum_parts(parts)
 
 
 @replaces_op
 def channel_sum(dy: Array) -> Array:
-    return _sum_rows(channels_last(dy), None, None, None)[0]
+    return _sums(channels_last(dy), None, None, None)[0]
 
 
 def slopes_from(
@@ -192,15 +196,15 @@ def through_statistics(slopes: Slopes, x: Floats, j: int, left: int) -> Vector:
 
 
 @kernel
-def _input_gradient(
-    task: Task, rows: int, channels: int, slopes: Slopes, dy: Floats, y: Floats, x: Floats, dx: Floats
+def input_gradient(
+    task: Task, rows: int, channels: int, slopes: Slopes, apart: int, dy: Floats, y: Floats, x: Floats, dx: Floats
 ) -> None:
     start, stop = share(task, rows)
     for i in range(start * channels, stop * channels, channels):
         for j in range(0, channels, LANES):
-            left = channels - j
-            direct = _passed(dy, y, i + j, left) * load(slopes.scale + j, left)
-            store(dx + (i + j), left, direct + through_statistics(slopes, x + (i + j), j, left))
+            left, own = channels - j, task.number * apart + j
+            direct = _passed(dy, y, i + j, left) * load(slopes.scale + own, left)
+            store(dx + (i + j), left, direct + through_statistics(slopes, x + (i + j), own, left))
 
 
 @replaces_op
@@ -211,8 +215,8 @@ def batch_norm_relu_backward(
     dy, y = channels_last(dy, x.shape), None if y is None else channels_last(y, x.shape)
     channels, rows, dx = x.shape[1], x.size // x.shape[1], empty_channels_last(x.shape)
     norm = affine(channels, mean, inverse_std, weight, None)
-    slopes, dweight, dbias = slopes_from(_sum_rows(dy, y, x, norm.mean), rows, norm, inverse_std, from_batch)
-    _input_gradient(tasks_for(x.size), rows, channels, slopes, dy, y, x, dx)
+    slopes, dweight, dbias = slopes_from(_sums(dy, y, x, norm.mean), rows, norm, inverse_std, from_batch)
+    input_gradient(tasks_for(x.size), rows, channels, slopes, 0, dy, y, x, dx)
     return dx, dweight, dbias
 
 

@@ -14,7 +14,7 @@ from .vectors import load, store
 _COST = 4  # of an exponential, in simple operations, as far as memory lets it show
 
 
-def _alike(lead: Array, other: Array | None = None) -> tuple[Array, Array | None, Array]:
+def alike(lead: Array, other: Array | None = None) -> tuple[Array, Array | None, Array]:
     """One or two operands and room for the result, all lying as `lead` does."""
     shape = checked(lead).shape
     if lead.ndim >= 3 and is_channels_last(lead):
@@ -46,13 +46,13 @@ def _backward(task: Task, kind: int, dy: Floats, kept: Floats, dx: Floats, size:
 
 
 def forward(kind: int, x: Array) -> Array:
-    x, _, y = _alike(x)
+    x, _, y = alike(x)
     _forward(tasks_for(x.size * (1 if kind == RELU else _COST)), kind, x, y, x.size)
     return y
 
 
 def backward(kind: int, dy: Array, kept: Array) -> Array:
-    kept, aligned, dx = _alike(kept, dy)
+    kept, aligned, dx = alike(kept, dy)
     _backward(tasks_for(dx.size * (1 if kind == RELU else _COST)), kind, aligned, kept, dx, dx.size)
     return dx
 
@@ -72,6 +72,6 @@ def _add(task: Task, a: Floats, b: Floats, y: Floats, size: int) -> None:
 
 @replaces_op
 def add(a: Array, b: Array) -> Array:
-    a, aligned, y = _alike(a, checked(b))
+    a, aligned, y = alike(a, checked(b))
     _add(tasks_for(y.size), a, aligned, y, y.size)
     return y

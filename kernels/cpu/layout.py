@@ -102,6 +102,11 @@ def is_channels_last(x: Array) -> bool:
     return x.ndim >= 3 and not x.flags.c_contiguous and _to_last(x).flags.c_contiguous
 
 
+@replaces_op
+def reshape(x: Array, shape: Shape) -> Array:
+    return (dense(x) if is_channels_last(checked(x)) else x).reshape(shape)
+
+
 def _to_last(x: Array) -> Array:
     return x.transpose(0, *range(2, x.ndim), 1)
 

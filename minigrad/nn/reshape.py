@@ -8,6 +8,7 @@ from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.checks import check_dy, shape_error, whole_number
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, axis_number, find_axis
+from minigrad.ops.channels import reshape
 from minigrad.ops.windows import Sizes
 from minigrad.trees import Grads
 
@@ -36,7 +37,7 @@ class Reshape(Deterministic):
 
     def traced_forward(self, x: Array) -> tuple[Array, ReshapeTrace]:
         x = _as_array(x)
-        y = x.reshape(self._output_shape(x))
+        y = reshape(x, self._output_shape(x))
         return y, ReshapeTrace(x.shape, y.shape)
 
     def backprop(self, trace: ReshapeTrace, dy: Array) -> tuple[Array, Grads]:

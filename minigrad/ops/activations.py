@@ -35,32 +35,38 @@ def _slopes(x: Array, below: float | Array) -> Array:
     return positive + (1 - positive) * below
 
 
+@op
 def leaky_relu(x: Array, slope: float | Array) -> Array:
     """y = x where x > 0, else slope · x. An array of slopes broadcasts against x."""
     return x * _slopes(x, slope)
 
 
+@op
 def leaky_relu_backward(dy: Array, x: Array, slope: float | Array) -> Array:
     """dx = dy where x > 0, else slope · dy."""
     return dy * _slopes(x, slope)
 
 
+@op
 def relu6(x: Array) -> Array:
     """y = min(max(x, 0), 6)."""
     return xp(x).minimum(xp(x).maximum(x, 0), 6)
 
 
+@op
 def relu6_backward(dy: Array, y: Array) -> Array:
     """dx = dy where 0 < y < 6."""
     return xp(dy).where((y <= 0) | (y >= 6), 0, dy)
 
 
+@op
 def elu(x: Array, alpha: float = 1.0) -> Array:
     """y = x where x > 0, else α · (eˣ − 1)."""
     library = xp(x)
     return library.maximum(x, 0) + alpha * library.expm1(library.minimum(x, 0))
 
 
+@op
 def elu_backward(dy: Array, x: Array, alpha: float = 1.0) -> Array:
     """dx = dy where x > 0, else dy · α · eˣ."""
     library = xp(dy)
@@ -127,32 +133,38 @@ def softplus_backward(dy: Array, x: Array, beta: float = 1.0, threshold: float =
     return xp(dy).where(beta * x > threshold, dy, dy * sigmoid(beta * x))
 
 
+@op
 def mish(x: Array) -> Array:
     """y = x · tanh(softplus(x))."""
     return x * tanh(softplus(x))
 
 
+@op
 def mish_backward(dy: Array, x: Array) -> Array:
     """dx = dy · (t + x · (1 − t²) · σ(x)), where t = tanh(softplus(x))."""
     gate = tanh(softplus(x))
     return dy * (gate + x * (1 - gate * gate) * sigmoid(x))
 
 
+@op
 def hardsigmoid(x: Array) -> Array:
     """y = relu6(x + 3) / 6."""
     return relu6(x + 3) / 6
 
 
+@op
 def hardsigmoid_backward(dy: Array, x: Array) -> Array:
     """dx = dy / 6 where |x| < 3."""
     return xp(dy).where(abs(x) < 3, dy / 6, 0)
 
 
+@op
 def hardswish(x: Array) -> Array:
     """y = x · hardsigmoid(x)."""
     return x * hardsigmoid(x)
 
 
+@op
 def hardswish_backward(dy: Array, x: Array) -> Array:
     """dx = dy · hardsigmoid(x) + x · hardsigmoid′(x) · dy."""
     return dy * hardsigmoid(x) + x * hardsigmoid_backward(dy, x)

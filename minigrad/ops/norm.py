@@ -114,6 +114,7 @@ def by_group(x: Array, groups: int) -> Array:
     return x.reshape(len(x), groups, prod(x.shape[1:]) // groups)
 
 
+@op
 def group_norm(
     x: Array, groups: int, weight: Array | None, bias: Array | None, eps: float
 ) -> tuple[Array, Array, Array]:
@@ -122,6 +123,7 @@ def group_norm(
     return _channel_affine(normalized.reshape(x.shape), weight, bias), mean, inverse_std
 
 
+@op
 def group_norm_backward(
     dy: Array, x: Array, mean: Array, inverse_std: Array, weight: Array | None
 ) -> tuple[Array, Array, Array]:

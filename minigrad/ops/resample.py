@@ -13,6 +13,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, xp
+from minigrad.backend.dispatch import op
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ def resample(x: Array, stencils: Sequence[Stencil]) -> Array:
     order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
     x = x.transpose(order)
     for axis, stencil in enumerate(stencils, x.ndim - len(stencils)):
-        x = _along(x, stencil, order.index(axis))
+        x = resample_axis(x, stencil, order.index(axis))
     return x.transpose([order.index(axis) for axis in range(x.ndim)])
 
 
@@ -54,7 +55,9 @@ def resample_backward(dy: Array, stencils: Sequence[Stencil]) -> Array:
     return resample(dy, [stencil.transposed for stencil in stencils])
 
 
-def _along(x: Array, stencil: Stencil, axis: int) -> Array:
+@op
+def resample_axis(x: Array, stencil: Stencil, axis: int) -> Array:
+    """y[target] = Σ weight · x[source], along one axis."""
     y = None
     for targets, sources, weights in stencil.rounds:
         terms = x.take(beside(sources, x), axis)
@@ -117,5 +120,5 @@ def adaptive_avg_pool(x: Array, size: tuple[int, ...]) -> Array:
 def adaptive_avg_pool_backward(dy: Array, x_shape: tuple[int, ...]) -> Array:
     """Each bin's gradient is shared evenly among its entries."""
     if max(dy.shape[2:]) == 1:
-        return xp(dy).broadcast_to(dy / int(np.prod(x_shape[2:])), x_shape).copy()
+        return xp(dy).broadcast_to(dy / int(np.prod(x_shape[2:])), x_shape)
     return resample_backward(dy, list(map(averaging, x_shape[2:], dy.shape[2:])))

@@ -8,7 +8,7 @@ import numpy as np
 
 import minigrad.ops
 from minigrad.backend.dispatch import REFERENCES
-from minigrad.ops import attention, fused, norm, pool, recurrent, softmax
+from minigrad.ops import attention, fused, norm, pool, recurrent, resample, softmax
 from minigrad.ops.windows import output_size
 
 for _family in pkgutil.iter_modules(minigrad.ops.__path__):  # an op is known once its file has been imported
@@ -89,6 +89,35 @@ def unary(d):
 def unary_backward(name, d):
     x = d.data(*d.shape(), scale=3)
     return d.array(*x.shape), d.laid_out(reference(name, x)) if fused.ACTIVATIONS[name][2] else x
+
+
+def rectifier_backward(d):
+    x = d.data(*d.shape(), scale=3)
+    return d.array(*x.shape), d.pick(x, np.round(x))  # rounded, some lie right on a kink
+
+
+def reshape(d):
+    (x,) = channels(d)
+    return x, (-1,)
+
+
+def resample_axis(d):
+    x = d.data(*d.shape())
+    axis = d.between(1, x.ndim - 1)
+    sizes = x.shape[axis], d.size(9, 70)
+    stencil = d.pick(resample.averaging(*sizes), resample.linear(*sizes, sizes[0] / sizes[1], False))
+    return x, d.pick(stencil, resample.nearest(*sizes[::-1], sizes[1] / sizes[0], False).transposed), axis
+
+
+def group_norm(d):
+    batch, size, *spatial = d.image_shape(d.between(1, 3))
+    groups = d.pick(1, 2, 3)
+    return d.data(batch, groups * size, *spatial), groups, d.maybe(groups * size), d.maybe(groups * size), 1e-2
+
+
+def group_norm_backward(d):
+    x, _, weight, *_ = inputs = group_norm(d)
+    return d.array(*x.shape), x, *norm.group_norm(*inputs)[1:], weight
 
 
 def add(d):
@@ -296,6 +325,14 @@ def step(name, d):
 CASES = {
     **dict.fromkeys([*fused.ACTIVATIONS, "erf"], unary),
     **{f"{name}_backward": partial(unary_backward, name) for name in fused.ACTIVATIONS},
+    **dict.fromkeys(["relu6", "hardsigmoid", "hardswish", "mish"], unary),
+    **{f"{name}_backward": rectifier_backward for name in ("relu6", "hardsigmoid", "hardswish", "mish")},
+    **dict.fromkeys(["leaky_relu", "elu"], lambda d: (*unary(d), 0.3)),
+    **dict.fromkeys(["leaky_relu_backward", "elu_backward"], lambda d: (*rectifier_backward(d), 0.3)),
+    "reshape": reshape,
+    "resample_axis": resample_axis,
+    "group_norm": group_norm,
+    "group_norm_backward": group_norm_backward,
     "add": add,
     "linear": linear,
     "linear_activation": lambda d: (*linear(d), d.pick(*fused.ACTIVATIONS)),
