@@ -9,13 +9,19 @@ __device__ inline void leave_note(i64* note, NoteKind kind, i64 step, i64 index,
     note[NOTE_SIZE] = size;
 }
 
-extern "C" __global__ void watch_indices(const i64* indices, i64 count, i64 size, i64 ignored, bool ignoring, i64 step,
+// With `kept`, the grid must be one block, which passes over `ignored` and counts the others.
+extern "C" __global__ void watch_indices(const i64* indices, i64 count, i64 size, i64 ignored, i64* kept, i64 step,
                                          i64* note) {
+    i64 mine = 0;
     FOR_EACH(i, count) {
         i64 index = indices[i];
-        if ((index < 0 || index >= size) && !(ignoring && index == ignored))
-            leave_note(note, BAD_LABEL, step, index, size);
+        if (kept && index == ignored) continue;
+        mine++;
+        if (index < 0 || index >= size) leave_note(note, BAD_LABEL, step, index, size);
     }
+    if (!kept) return;
+    i64 all = row_sum(mine);
+    if (threadIdx.x == 0) *kept = all;
 }
 
 extern "C" __global__ void watch_loss(const float* losses, i64 count, i64 step, i64* note) {

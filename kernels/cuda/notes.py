@@ -5,7 +5,7 @@ import threading
 import cupy
 import numpy as np
 
-from .launcher import FLOAT32, Array, Source, each
+from .launcher import FLOAT32, THREADS, Array, Grid, Source, each
 
 SOURCE = Source("notes.cu")
 KINDS = (None, "label", "loss")
@@ -36,11 +36,15 @@ def take() -> tuple[str | None, int, int, int] | None:
     return KINDS[kind], step, index, size
 
 
-def watch_indices(indices: Array, size: int, ignore_index: int | None, step: int) -> None:
-    """Note an index that is out of range."""
-    indices = indices.astype(np.int64, copy=False)
-    ignoring = ignore_index or 0, ignore_index is not None
-    SOURCE.launch("watch_indices", each(indices.size), indices, indices.size, size, *ignoring, step, note())
+def watch_indices(indices: Array, size: int, ignore_index: int | None, step: int) -> int | Array:
+    """Note an index that is out of range, and count those that are not ignored."""
+    arguments = indices.astype(np.int64, copy=False), indices.size, size
+    if ignore_index is None:
+        SOURCE.launch("watch_indices", each(indices.size), *arguments, 0, None, step, note())
+        return indices.size
+    kept = cupy.empty((), np.int64)
+    SOURCE.launch("watch_indices", Grid((1,), (THREADS,)), *arguments, ignore_index, kept, step, note())
+    return kept
 
 
 def watch_loss(value: Array, step: int) -> None:

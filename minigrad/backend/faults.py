@@ -51,20 +51,19 @@ def deferred(step: int) -> Iterator[None]:
         _step.reset(token)
 
 
-def watch_indices(indices: Array, size: int, ignore_index: int | None = None) -> bool:
-    """Note an index outside [0, size) other than `ignore_index`.
+def watch_indices(indices: Array, size: int, ignore_index: int | None = None) -> int | Array | None:
+    """Note an index outside [0, size) other than `ignore_index`, and count those that are not ignored.
 
-    False means that the caller must check for itself: the array is on the host, or this is outside `deferred`.
+    None means that the caller must check for itself: the array is on the host, or this is outside `deferred`.
     """
     step = _step.get()
     if step is None or not on_gpu(indices):
-        return False
-    _notes().watch_indices(indices, size, ignore_index, step)
-    return True
+        return None
+    return _notes().watch_indices(indices, size, ignore_index, step)
 
 
 def watch_loss(value: Array | float) -> bool:
-    """Note a loss that is NaN or infinite. False means that the caller must check for itself, as above."""
+    """Note a loss that is NaN or infinite. False means that the caller must check for itself."""
     step = _step.get()
     if step is None or not on_gpu(value):
         return False

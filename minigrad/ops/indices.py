@@ -12,8 +12,8 @@ def check_indices(indices: Array, size: int, ignore_index: int | None) -> int | 
 
     A training step on a GPU does not wait for the answer: it leaves a note on the device, and counts into a 0-d array.
     """
-    if watch_indices(indices, size, ignore_index):
-        return indices.size if ignore_index is None else (indices != ignore_index).sum()
+    if (count := watch_indices(indices, size, ignore_index)) is not None:
+        return count
     kept = indices if ignore_index is None else indices[indices != ignore_index]
     outside = (kept < 0) | (kept >= size)
     if outside.any():

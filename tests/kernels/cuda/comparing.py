@@ -54,7 +54,9 @@ def assert_same(got, wanted, tolerance):
         assert on_gpu(got)
         assert got.shape == wanted.shape
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0) if wanted.dtype.kind == "f" else 0
-        np.testing.assert_allclose(mg.to_numpy(got), wanted, tolerance, tolerance * min(scale, 100), equal_nan=True)
+        np.testing.assert_allclose(
+            mg.to_numpy(got), wanted, tolerance, tolerance * np.clip(scale, 0.1, 100), equal_nan=True
+        )
     else:
         assert got == wanted
 

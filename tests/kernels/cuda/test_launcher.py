@@ -11,13 +11,13 @@ pytestmark = pytest.mark.usefixtures("gpu")
 
 def activate(**changes):
     x, y = mg.asarray([[-1, 2], [3, -4]], np.float32), mg.asarray(np.zeros((2, 2), np.float32))
-    arguments = {"x": x, "bias": None, "sums": None, "y": y, "count": 4, "columns": 2, "kind": 1} | changes
+    arguments = {"x": x, "bias": None, "sums": None, "y": y, "count": 4, "columns": 2, "kind": 0} | changes
     family("elementwise").SOURCE.launch("activate", family("launcher").each(4), *arguments.values())
     return mg.to_numpy(y).tolist()
 
 
 def test_numbers_are_cast_to_the_declared_type():
-    assert activate(count=np.int8(4), kind=np.int64(1)) == [[0, 2], [3, 0]]
+    assert activate(count=np.int8(4), kind=np.int64(0)) == [[0, 2], [3, 0]]
 
 
 def test_an_input_in_another_order_is_copied():

@@ -45,11 +45,11 @@ def gpt():
 
 # The shape of a sample, some kernels that a step must use, and the most launches that it may take.
 MODELS = {
-    tiny: ((6,), {"activate", "activate_backward"}, 55),
-    mlp: ((6,), {"activate", "activate_backward"}, 60),
-    cnn: ((1, 8, 8), {"image_to_columns", "columns_to_image", "batch_norm", "max_pool", "pool_backward"}, 110),
-    lstm: ((7, 3), {"lstm", "lstm_backward"}, 75),
-    gpt: ((5,), {"attention_weights", "row_norm", "embedding_gather", "drop"}, 115),
+    tiny: ((6,), {"activate", "activate_backward"}, 50),
+    mlp: ((6,), {"activate", "activate_backward"}, 56),
+    cnn: ((1, 8, 8), {"image_to_columns", "columns_to_image", "batch_norm", "max_pool", "pool_backward"}, 102),
+    lstm: ((7, 3), {"lstm", "lstm_backward"}, 70),
+    gpt: ((5,), {"attention_weights", "row_norm", "embedding_gather", "drop"}, 108),
 }
 each_model = pytest.mark.parametrize("build", MODELS, ids=lambda build: build.__name__)
 
@@ -189,15 +189,17 @@ def test_outside_fit_a_bad_label_or_id_is_an_error_at_once(gpu):
 def test_the_first_note_stands_until_it_is_read(gpu):
     labels = mg.asarray(np.tile([0, -100, 4], 100))
     with faults.deferred(6):
-        assert faults.watch_indices(labels, 5, -100) and faults.watch_loss(mg.asarray(1e300))
+        assert faults.watch_indices(labels, 5, -100) == 200
+        assert faults.watch_indices(labels[:0], 5, -100) == 0
+        assert faults.watch_loss(mg.asarray(1e300))
         assert not faults.watch_loss(np.float32("nan"))
     assert faults.read() is None
     with faults.deferred(7):
-        faults.watch_indices(labels, 5)
+        assert faults.watch_indices(labels, 5) == 300
     with faults.deferred(8):
         faults.watch_loss(mg.asarray(np.inf, np.float32))
     assert (faults.read(), faults.read()) == (("label", 7, -100, 5), None)
-    assert not faults.watch_indices(labels, 5)
+    assert faults.watch_indices(labels, 5) is None
 
 
 def test_out_of_memory_names_the_batch_size(emulated):
