@@ -33,7 +33,7 @@ def array_like(x: Any, *others: Any) -> Any:
 
 
 def _add(a: Any, b: Any) -> Array:
-    alike = type(a) is type(b) and getattr(a, "ndim", 0) and a.shape == b.shape and a.dtype == b.dtype
+    alike = type(a) is type(b) and getattr(a, "ndim", 0) > 0 and a.shape == b.shape and a.dtype == b.dtype
     return linear.add(a, b) if alike and is_float(a) else np.add(a, b)
 
 

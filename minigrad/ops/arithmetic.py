@@ -1,6 +1,6 @@
 """The derivatives of NumPy's element-by-element functions, each under the ufunc that is its forward.
 
-A gradient here has the shape of the output; `broadcast_backward` brings it back to that of an input.
+A gradient here may have the shape of the output; `broadcast_backward` brings it back to that of an input.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, xp
 from minigrad.ops.activations import cosine_backward, sine_backward
+from minigrad.ops.shapes import broadcast_backward
 
 # y = f(x), and dx from (dy, y, x). None is a gradient of zero.
 UNARY: dict[np.ufunc, Callable[[Any, Any, Any], Any]] = {
@@ -65,7 +66,7 @@ BINARY: dict[np.ufunc, tuple[Callable[[Any, Any, Any, Any], Any], ...]] = {
     np.add: (lambda dy, y, a, b: dy, lambda dy, y, a, b: dy),
     np.subtract: (lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy),
     np.multiply: (lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a),
-    np.divide: (lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -dy * y / b),
+    np.divide: (lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -broadcast_backward(dy * y, b.shape) / b),
     np.power: (_power_backward_base, _power_backward_exponent),
     np.remainder: (lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy * (a // b)),
     np.fmod: (lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy * np.rint((a - y) / b)),

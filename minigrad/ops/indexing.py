@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, xp
+from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy, xp
 from minigrad.ops.embedding import embedding_backward
 
 Index = tuple[Any, ...]
@@ -38,6 +38,9 @@ def along_axis(indices: Array, axis: int) -> Index:
 
 def scatter(x: Array, values: Array, index: Index, reduce: str | None) -> Array:
     """A copy of x with `values` at `index`: in place of what was there, or combined with it by one of `COMBINERS`."""
+    if on_gpu(x) and reduce is not None and (reduce == "multiply" or x.dtype.itemsize < 4):  # CuPy has no such `at`
+        index = tuple(to_numpy(item) if on_gpu(item) else item for item in index)
+        return beside(scatter(to_numpy(x), to_numpy(values), index, reduce), x)
     y = x.copy()
     if reduce is None:
         y[index] = values

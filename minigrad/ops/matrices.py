@@ -2,9 +2,12 @@
 
 from math import prod
 
+import numpy as np
+
 from minigrad.backend.arrays import Array, xp
 from minigrad.backend.dispatch import op
 from minigrad.ops.linear import linear
+from minigrad.ops.shapes import broadcast
 
 
 def _t(a: Array) -> Array:
@@ -39,7 +42,8 @@ def matmul_backward_right(dy: Array, a: Array, b: Array) -> Array:
 
 def solve(a: Array, b: Array) -> Array:
     """y = a⁻¹ · b, with b (..., N, K)."""
-    return xp(a).linalg.solve(a, b)
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # CuPy would not broadcast them
+    return xp(a).linalg.solve(broadcast(a, stack + a.shape[-2:]), broadcast(b, stack + b.shape[-2:]))
 
 
 def solve_backward(dy: Array, y: Array, a: Array) -> tuple[Array, Array]:

@@ -227,9 +227,10 @@ UNEXPORTABLE = [
         "np.linalg.solve(m + 3 * np.eye(3, dtype=m.dtype), x) + np.linalg.solve(m[0] + 3 * np.eye(3, "
         "dtype=m.dtype), u[0, :3])[:, None]"
     ),
+    "np.linalg.solve(m[0] @ m[0].T + m[1] @ m[1].T, x)",
     "np.linalg.slogdet(m).logabsdet * np.linalg.slogdet(m)[0]",
     "np.linalg.cholesky(x @ x.mT + np.eye(3, dtype=x.dtype))",
-    "x * np.isclose(x, z, atol=1) * np.searchsorted([-1, 0, 1], x)",
+    "x * np.isclose(x, z, atol=1) * np.searchsorted(np.sort(z[0, 0]), x)",
 ]
 
 EXPORTABLE = UFUNCS + REDUCTIONS + SHAPING + INDEXING + PRODUCTS + FUNCTIONAL

@@ -61,7 +61,7 @@ def embedding(ids: Any, weight: Any) -> Any:
 
 
 _layer_norm = pair(
-    ops.layer_norm, lambda dy, y, x, weight, bias, eps: ops.layer_norm_backward(dy, x, *y[1:], weight), outputs=1
+    ops.layer_norm, lambda dy, y, x, weight, bias, eps: ops.layer_norm_backward(dy, x, y[1], y[2], weight), outputs=1
 )
 _rms_norm = pair(ops.rms_norm, lambda dy, y, x, weight, eps: ops.rms_norm_backward(dy, x, y[1], weight), outputs=1)
 
@@ -96,7 +96,7 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6, axis: int = -1) -> A
 
 _group_norm = pair(
     lambda x, weight, bias, groups, eps: ops.group_norm(x, groups, weight, bias, eps),
-    lambda dy, y, x, weight, *_: ops.group_norm_backward(dy, x, *y[1:], weight),
+    lambda dy, y, x, weight, *_: ops.group_norm_backward(dy, x, y[1], y[2], weight),
     name="group_norm",
     outputs=1,
 )

@@ -11,6 +11,7 @@ from minigrad.backend.arrays import to_numpy
 from minigrad.checks import locate
 from minigrad.errors import InputTypeError, UnsupportedError
 from minigrad.module import Module
+from minigrad.nn.taped import Taped
 from minigrad.operands import leaves, map_leaves
 from minigrad.parameter import Buffer, Owned, operand
 
@@ -51,7 +52,7 @@ class Follower(Tape):
         exporter, x = _exporter_of(module), map_leaves(operand, x)
         y = _exported(module, exporter, x)
         # Someone else's class may change what its base computes in any way, and their exporter may be wrong.
-        foreign = not type(module).__module__.startswith("minigrad.") and not hasattr(type(module), "call")
+        foreign = not type(module).__module__.startswith("minigrad.") and not isinstance(module, Taped)
         if foreign and not agree(y, run_on(None, module.forward, map_leaves(value, x))):
             raise UnsupportedError(f"{locate(module)} computes something other than its exporter does. {_REMEDY}")
         return y

@@ -106,7 +106,7 @@ def _conv_transpose(layer: Any, x: Any) -> Any:
     return F.conv_transpose(x, layer.weight, layer.bias, *geometry)
 
 
-def _windows(layer: Any) -> tuple[Any, ...]:
+def _windows(layer: Any) -> tuple[Any, Any, Any, Any, bool]:
     return layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.ceil_mode
 
 

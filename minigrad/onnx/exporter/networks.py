@@ -27,7 +27,7 @@ def _linear(graph: Graph, y: Array, x: Any, weight: Any, bias: Any) -> Any:
     return product if bias is None else product + bias
 
 
-def _window(kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes) -> dict[str, list[int]]:
+def _window(kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes) -> dict[str, Any]:
     before, after = zip(*padding, strict=True)
     return {"kernel_shape": [*kernel], "strides": [*stride], "pads": [*before, *after], "dilations": [*dilation]}
 
