@@ -12,15 +12,15 @@ from minigrad.onnx.loading import convert, load
 
 if TYPE_CHECKING:
     from minigrad.onnx import backend
-    from minigrad.onnx.exporter import export
+    from minigrad.onnx.exporter import export, register_exporter
 
-__all__ = ["backend", "convert", "export", "load", "register"]
+__all__ = ["backend", "convert", "export", "load", "register", "register_exporter"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in ("backend", "export"):
+    if name not in ("backend", "export", "register_exporter"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     import_extra("onnx", "onnx", f"minigrad.onnx.{name}")
     if name == "backend":
         return importlib.import_module(f"{__name__}.backend")
-    return importlib.import_module(f"{__name__}.exporter").export
+    return getattr(importlib.import_module(f"{__name__}.exporter"), name)

@@ -65,7 +65,12 @@ class Backend(base.Backend):
 
     @classmethod
     def run_node(
-        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Sequence[Any] | None = None, **kwargs: Any
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[Any] | None = None,
+        **kwargs: Any,
     ) -> tuple[Any, ...]:
         """Run one node on arrays, in the opset `opset_version` or else the newest."""
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
@@ -73,7 +78,9 @@ class Backend(base.Backend):
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in arrays.items()
         ]
-        graph = helper.make_graph([node], "node", declared, list(map(helper.make_empty_tensor_value_info, filter(None, node.output))))
+        graph = helper.make_graph(
+            [node], "node", declared, list(map(helper.make_empty_tensor_value_info, filter(None, node.output)))
+        )
         opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
         return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device).run(arrays)
 

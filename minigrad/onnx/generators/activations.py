@@ -25,7 +25,7 @@ FORMULAS = {
     "Tanh": "F.tanh({x})",
     "ThresholdedRelu": "np.where({x} > {alpha}, {x}, 0)",
 }
-SOFTMAXES = {"Softmax": "F.softmax", "LogSoftmax": "F.log_softmax", "Hardmax": "rt.hardmax"}
+SOFTMAXES = {"Softmax": "F.softmax", "LogSoftmax": "rt.log_softmax", "Hardmax": "rt.hardmax"}
 
 
 @generates(*FORMULAS, plain=True, widens=True)
@@ -57,13 +57,17 @@ def prelu(node: Node) -> str:
     if len(shape) > 1 and node.can_own(1, "flat") and (per_channel or (slope.size == 1 and slope.rank in (0, 1))):
         weight = node.weight(1, "flat", lambda array: array.reshape(-1))
         return f"{node.build(f'nn.PReLU({slope.size})', {'weight': weight})}({x})"
-    return f"F.prelu({x}, {node.input(1)})" if is_float(slope.dtype) else f"np.where({x} < 0, {x} * {node.input(1)}, {x})"
+    return (
+        f"F.prelu({x}, {node.input(1)})" if is_float(slope.dtype) else f"np.where({x} < 0, {x} * {node.input(1)}, {x})"
+    )
 
 
 @generates(*SOFTMAXES, plain=True, widens=True)
 def softmax(node: Node) -> str:
     """Before opset 13, all axes from `axis` onwards count as one."""
     x, axis, function = node.input(0), node.attribute("axis"), SOFTMAXES[node.op]
+    if node.op == "Softmax" and node.dtype(0) == "float16":  # rounded at each step, as ONNX defines it
+        x = Code(x.removesuffix(".astype(np.float32)"))
     axis = -1 if axis == len(node.shape(0) or ()) - 1 else axis
     if node.opset >= 13 or axis == -1:
         return node.call(function, x, axis=axis)

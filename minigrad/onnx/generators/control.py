@@ -12,7 +12,9 @@ from minigrad.onnx.importer.registry import generates
 
 def _assign(node: Node, names: Sequence[str], values: Sequence[Value]) -> None:
     """All at once, since a loop may swap two of its variables."""
-    changes = {name: code for name, value in zip(names, values, strict=True) if (code := node.writer.array(value)) != name}
+    changes = {
+        name: code for name, value in zip(names, values, strict=True) if (code := node.writer.array(value)) != name
+    }
     if changes:
         node.writer.add(f"{', '.join(changes)} = {', '.join(changes.values())}")
 
@@ -42,7 +44,9 @@ def branch(node: Node) -> list[str]:
 def _carry(node: Node, inputs: Sequence[Value], first: int) -> list[str]:
     """Variables for the values that a loop carries, set to the node's inputs from `first` on."""
     for index, value in enumerate(inputs, first):
-        node.writer.variables[value] = node.line(value.name if str(value.name).isidentifier() else "state", node.input(index))
+        node.writer.variables[value] = node.line(
+            value.name if str(value.name).isidentifier() else "state", node.input(index)
+        )
     return [node.writer.variables[value] for value in inputs]
 
 
@@ -79,7 +83,9 @@ def loop(node: Node) -> list[str]:
         condition.hold(np.array(True))
     else:
         writer.variables[condition] = node.line("going", node.input(1) if node.has(1) else "rt.place(self, True)")
-    with writer.indented(f"for {step} in {f'range({literal(node.number(0))})' if node.has(0) else 'itertools.count()'}:"):
+    with writer.indented(
+        f"for {step} in {f'range({literal(node.number(0))})' if node.has(0) else 'itertools.count()'}:"
+    ):
         if not endless:
             with writer.indented(f"if not {writer.variables[condition]}:"):
                 writer.add("break")
@@ -106,7 +112,10 @@ def scan(node: Node) -> list[str]:
     with writer.indented(f"for {', '.join(items)} in {steps}:"):
         _step(node, body, carried, body.outputs, lists)
     collected = enumerate(zip(lists, _directions(node, "output", len(lists)), strict=True), count)
-    return [*carried, *(_stacked(node, name + "[::-1]" * back, node.output(i), axis) for i, (name, (axis, back)) in collected)]
+    return [
+        *carried,
+        *(_stacked(node, name + "[::-1]" * back, node.output(i), axis) for i, (name, (axis, back)) in collected),
+    ]
 
 
 def _directions(node: Node, side: str, count: int) -> list[tuple[int, bool]]:

@@ -38,7 +38,8 @@ def matmul(node: Node) -> str:
 
 @generates("Gemm", widens=True, note="`nn.Linear` for a constant matrix, if nothing is scaled.")
 def gemm(node: Node) -> str:
-    a, b = (node.input(index) + ".T" * bool(node.attribute(flag)) for index, flag in enumerate(("transA", "transB")))
+    a = node.input(0) + ".swapaxes(-1, -2)" * bool(node.attribute("transA") and node.value(0).rank != 1)
+    b = node.input(1) + ".T" * bool(node.attribute("transB"))
     alpha, beta = node.attribute("alpha"), node.attribute("beta")
     terms = [(alpha, f"({_product(node, a, b)})"), *([(beta, node.input(2))] if node.has(2) and beta else [])]
     return " + ".join(term if factor == 1 else f"{literal(factor)} * {term}" for factor, term in terms)
@@ -68,7 +69,9 @@ def _is_usual(node: Operation) -> bool:
 
 
 @generates("Attention", domain=OWN, widens=True)
-@generates("Attention", widens=True, when=_is_usual, note="One fused step; other forms are inlined from the definition.")
+@generates(
+    "Attention", widens=True, when=_is_usual, note="One fused step; other forms are inlined from the definition."
+)
 def attention(node: Node) -> str:
     node.wish = "context"
     settings = {"scale": node.attribute("scale"), "causal": bool(node.attribute("is_causal"))}

@@ -65,9 +65,12 @@ _forwards(
     },
     plain=True,
 )
-_forwards({"CumProd": rt.cum_prod, "CumSum": rt.cum_sum, "LpNormalization": rt.lp_normalization}, plain=True, widens=True)
+_forwards(
+    {"CumProd": rt.cum_prod, "CumSum": rt.cum_sum, "LpNormalization": rt.lp_normalization}, plain=True, widens=True
+)
 _forwards(
     {
+        "AffineGrid": rt.affine_grid,
         "Col2Im": rt.col2im,
         "DeformConv": rt.deform_conv,
         "GridSample": rt.grid_sample,
@@ -85,7 +88,7 @@ _forwards({"MelWeightMatrix": rt.mel_weight_matrix}, plain=True, creates=True)
 _forwards({"SequenceErase": rt.sequence_erase, "SequenceInsert": rt.sequence_insert})
 
 
-@generates("DFT", widens=True, note="A matrix product, so its time grows with the square of the length.")
+@generates("DFT", widens=True, note="In training a matrix product, whose time grows with the square of the length.")
 def dft(node: Node) -> str:
     axis = node.number(2) if node.has(2) else node.attribute("axis", -2)
     flags = {name: bool(node.attribute(name)) for name in ("inverse", "onesided")}

@@ -11,7 +11,12 @@ from minigrad.onnx.importer.registry import generates
 from minigrad.onnx.runtime.recurrence import ACTIVATIONS, LIBRARY_ORDER, USUAL, reorder_gates
 
 SPELLINGS = {name.lower(): name for name in ACTIVATIONS}
-ROLES = {"weight_ih": (1, None), "weight_hh": (2, None), "bias_ih": (3, 0), "bias_hh": (3, 1)}  # the input, and its half
+ROLES = {
+    "weight_ih": (1, None),
+    "weight_hh": (2, None),
+    "bias_ih": (3, 0),
+    "bias_hh": (3, 1),
+}  # the input, and its half
 NOTE = "The library's layer, unless it runs in reverse alone or has peepholes, clipping or other activations"
 
 
@@ -29,7 +34,12 @@ def recurrent(node: Node) -> Several:
     unusual = (activations and not relu) or node.attribute("clip") is not None or flags["input_forget"] or node.has(7)
     fits = flags["linear_before_reset"] == (node.op == "GRU") and direction != "reverse" and not unusual
     if not (fits and all(node.can_own(index, "gates") for index in (1, 2, 3))):
-        settings = {"direction": direction, "layout": layout, "activations": activations, "clip": node.attribute("clip")}
+        settings = {
+            "direction": direction,
+            "layout": layout,
+            "activations": activations,
+            "clip": node.attribute("clip"),
+        }
         return Several(node.call("rt.recurrent", node.op, *map(node.input, range(8)), **settings, **flags), count)
 
     rows, inputs = len(LIBRARY_ORDER[node.op]) * (size or 0), (node.shape(1) or (0,))[-1]
@@ -43,7 +53,9 @@ def recurrent(node: Node) -> Several:
         for role, (index, half) in ROLES.items()
     }
     layer = node.build(node.call(f"nn.{node.op}", inputs, size, **settings), weights)
-    return Several(node.call("rt.run_recurrent", layer, *map(node.input, (0, *range(4, 4 + count))), layout=layout), count)
+    return Several(
+        node.call("rt.run_recurrent", layer, *map(node.input, (0, *range(4, 4 + count))), layout=layout), count
+    )
 
 
 def _for_layer(op: str, sweep: int, half: int | None, array: Array) -> Array:

@@ -87,13 +87,20 @@ def _subscript(node: Node, entries: dict[int, str]) -> str | None:
 @generates("Slice", plain=True)
 def slice_(node: Node) -> str:
     starts, ends, axes, steps = (node.setting(name, i) for i, name in enumerate(("starts", "ends", "axes", "steps"), 1))
-    if not any(isinstance(part, Code) for part in (starts, ends, axes, steps, *(axes or ()), *(steps or ()))) and starts:
+    if (
+        not any(isinstance(part, Code) for part in (starts, ends, axes, steps, *(axes or ()), *(steps or ())))
+        and starts
+    ):
         entries = {}
-        for axis, start, end, step in zip(axes or itertools.count(), starts, ends, steps or [1] * len(ends), strict=False):
+        for axis, start, end, step in zip(
+            axes or itertools.count(), starts, ends, steps or [1] * len(ends), strict=False
+        ):
             if step < 0 and (isinstance(start, Code) or start < -1):
                 break
             endless = isinstance(end, int) and end * step > 0 and abs(end) >= ENDLESS
-            entries[axis] = f"{'' if start == -(step < 0) else start}:{'' if endless else end}" + f":{step}" * (step != 1)
+            entries[axis] = f"{'' if start == -(step < 0) else start}:{'' if endless else end}" + f":{step}" * (
+                step != 1
+            )
         if len(entries) == len(starts) and (code := _subscript(node, entries)):
             return code
     return node.call("rt.crop", node.input(0), starts, ends, axes, steps)

@@ -32,11 +32,11 @@ def _as_given(node: Node, weight: int | None) -> tuple[Window, str]:
     """The window that the attributes describe, and its `auto_pad`."""
     filters = () if weight is None else (node.shape(weight) or ())[2:]
     kernel = node.attribute("kernel_shape") or filters
-    if not kernel or None in kernel:
-        node.refuse("needs `kernel_shape`, or weights of a known shape")
     if any(size not in (None, given) for size, given in zip(filters, kernel, strict=False)):
         node.refuse(f"has kernel_shape={kernel}, but its weights have {filters}")
     auto_pad = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "") or "NOTSET"
+    if not kernel or (None in kernel and (auto_pad.startswith("SAME") or node.attribute("output_shape"))):
+        node.refuse("needs `kernel_shape`, or weights of a known shape")
     strides, pads, dilations = map(node.attribute, ("strides", "pads", "dilations"))
     if auto_pad != "NOTSET" and any(pads or ()):
         node.refuse("has both `pads` and `auto_pad`")
@@ -59,7 +59,9 @@ def window_of(node: Node, weight: int | None = None) -> Window:
     spatial = stride if set(stride) == {1} else _spatial(node)  # without a stride, every size gets the same padding
     args, lower = (spatial, kernel, stride, dilation), auto_pad == "SAME_LOWER"
     varies = isinstance(spatial, Code)
-    return window._replace(padding=node.call("rt.same_padding", *args, lower=lower) if varies else rt.same_padding(*args, lower))
+    return window._replace(
+        padding=node.call("rt.same_padding", *args, lower=lower) if varies else rt.same_padding(*args, lower)
+    )
 
 
 def _is_layer(node: Node, window: Window) -> bool:
@@ -120,9 +122,13 @@ def max_pool(node: Node) -> list[str]:
     return [_pool(node, "F.max_pool", x), *indices]
 
 
-@generates("AveragePool", widens=True)
+@generates("AveragePool", widens=True, note="Not with `dilations`, `ceil_mode` and `count_include_pad` together.")
 def average_pool(node: Node) -> str:
-    return _pool(node, "F.avg_pool", node.input(0), count_include_pad=bool(node.attribute("count_include_pad")))
+    """What `ceil_mode` adds never counts, as in PyTorch and ONNX Runtime. ONNX's own test of dilation counts it."""
+    counts_padding = bool(node.attribute("count_include_pad"))
+    if counts_padding and node.attribute("ceil_mode") and max(node.attribute("dilations") or [1]) > 1:
+        node.refuse("has dilations, ceil_mode and count_include_pad together, on whose meaning runtimes disagree")
+    return _pool(node, "F.avg_pool", node.input(0), count_include_pad=counts_padding)
 
 
 @generates("LpPool", widens=True)

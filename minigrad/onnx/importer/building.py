@@ -208,7 +208,9 @@ class _Builder:
             if value.dtype is None or value.shape is None:
                 declared = declare(Value(value.name), frame.declared.get(value.name, onnx.TypeProto()), self.file)
                 if value.dtype is None:
-                    value.assume(declared if declared.dtype is not None else next(filter(None, node.inputs), value), None)
+                    value.assume(
+                        declared if declared.dtype is not None else next(filter(None, node.inputs), value), None
+                    )
                 if declared.shape and not value.containers:
                     value.shape = (None,) * len(declared.shape)
 
@@ -232,7 +234,9 @@ def _known(node: Operation) -> list[str]:
 def _misfit(node: Operation, schema: defs.OpSchema) -> str:
     """Why a node does not fit the definition that the generators are written for."""
     if not node.domain and node.opset > defs.onnx_opset_version():
-        return f"is from opset {node.opset}, and the installed onnx package knows only up to {defs.onnx_opset_version()}"
+        return (
+            f"is from opset {node.opset}, and the installed onnx package knows only up to {defs.onnx_opset_version()}"
+        )
     oldest = schema_of(node.op, max(node.opset, OLDEST_OPSET), node.domain)
     if not node.domain and oldest is not None and oldest.since_version != schema.since_version:
         return f"is from opset {node.opset}, and its meaning has changed by opset {OLDEST_OPSET}, the oldest supported"
@@ -240,7 +244,9 @@ def _misfit(node: Operation, schema: defs.OpSchema) -> str:
         return "has the batch axis of opset 8, which is not supported"
     known = schema.attributes
     faults = [f"has the unknown attribute {name!r}" for name in node.attributes if name not in known]
-    faults += [f"lacks the attribute {name!r}" for name in known if known[name].required and name not in node.attributes]
+    faults += [
+        f"lacks the attribute {name!r}" for name in known if known[name].required and name not in node.attributes
+    ]
     graphs = [name for name in node.attributes if name in known and known[name].type == defs.OpSchema.AttrType.GRAPH]
     faults += [f"has no graph in {name!r}" for name in graphs if not isinstance(node.attributes[name], onnx.GraphProto)]
     return "; ".join(faults) if (node.domain, node.op) not in registry.REGISTERED else ""

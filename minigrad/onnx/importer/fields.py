@@ -66,7 +66,9 @@ class Fields:
             path, layout = self.homes[value]
             return f"self.{path}" + ".T" * (layout == TRANSPOSED), dtype
         if value not in self._buffers:
-            name = self._buffers[value] = self._names.take("" if naming.is_made_up(value.name) else value.name, "constant")
+            name = self._buffers[value] = self._names.take(
+                "" if naming.is_made_up(value.name) else value.name, "constant"
+            )
             zeros = f"np.zeros({value.shape}, {literal(dtype)})"
             start = literal(value.array().astype(dtype)) if is_short(value.shape) else zeros
             self.lines.append(f"self.{name} = mg.Buffer({start})")
@@ -89,4 +91,4 @@ def _is_weight(value: Value) -> bool:
     if not value.learned or not is_float(value.dtype):
         return False
     array = value.array()
-    return -HUGE < float(array.min()) and float(array.max()) < HUGE
+    return float(array.min()) > -HUGE and float(array.max()) < HUGE

@@ -70,7 +70,8 @@ def _choice(test: ast.expr, body: list[ast.stmt], other: list[ast.stmt], indent:
 
 def _assignment(target: ast.expr, value: ast.expr, indent: str, spare: Iterator[str]) -> Iterator[str]:
     left = _bare(target)
-    if isinstance(target, ast.Tuple) and len(f"{indent}{left} = {_bare(value)}") > WIDTH and len(left) > WIDTH // 3:
+    opening = parts[0] if (parts := _opens(value, WIDTH)) else "part10"
+    if isinstance(target, ast.Tuple) and len(f"{indent}{left} = {opening}") > WIDTH:
         *earlier, last = _fitted(") = ", value, indent, spare, separate=True)
         yield from earlier
         yield f"{indent}("

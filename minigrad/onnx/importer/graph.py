@@ -100,9 +100,6 @@ class Operation:
             yield from graph.needs()
 
 
-
-
-
 @dataclass(eq=False)
 class Graph:
     """Nodes in an order in which they can run."""

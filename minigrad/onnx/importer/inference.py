@@ -12,6 +12,8 @@ from minigrad.onnx.importer.graph import Operation, Value
 from minigrad.onnx.importer.reading import ModelFile
 
 MOST_SHOWN = 1024  # inference reads constants of up to this many numbers, such as a target shape
+# Inference refuses valid uses of these: vectors of one number, int32 axes, and sizes of unknown length.
+TOO_STRICT = {"Range", "Pad", "Resize"}
 CEIL_MODE_MENDED = 22  # before this opset, inference counts a last window that would lie wholly in the padding
 
 
@@ -63,7 +65,7 @@ def infer(node: Operation, proto: onnx.NodeProto, schema: defs.OpSchema, file: M
         if value.read is not None and (value.rank or 0) <= 1 and (value.size or 0) <= MOST_SHOWN
     }
     opsets = [helper.make_opsetid(node.domain, max(node.opset, schema.since_version))]
-    for with_shapes in (True, False)[: 1 + lenient]:
+    for with_shapes in (True, False)[: 1 + (lenient or node.op in TOO_STRICT)]:
         types = {name: type_of(value, with_shapes) for name, value in given.items()}
         try:
             found = infer_node_outputs(schema, proto, types, shown if with_shapes else {}, opset_imports=opsets)

@@ -136,7 +136,9 @@ class Node:
         numbers = [index for index in indices if self.is_number(index)]
         if len(numbers) == len(indices):
             numbers = numbers[1:]
-        return [Code(f"({self.number(index)})") if index in numbers else self.input(index) for index in indices]
+        return [
+            Code(f"({literal(self.number(index))})") if index in numbers else self.input(index) for index in indices
+        ]
 
     def is_number(self, index: int) -> bool:
         value = self.value(index)

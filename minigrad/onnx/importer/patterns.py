@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from minigrad.onnx.importer import registry, weights
-from minigrad.onnx.importer.graph import Graph, Operation, Value, is_float
+from minigrad.onnx.importer.graph import Graph, Operation, Value, is_float, is_half
 
 Users: TypeAlias = Mapping[Value, Sequence[Operation | None]]
 
@@ -124,14 +124,19 @@ def affine(node: Operation, users: Users) -> Operation | None:
     return None
 
 
-def _mean_of(value: Value | None) -> Value | None:
-    """What `value` is the mean of, over the last axis."""
-    node = _made_by(value, "ReduceMean")
+def _reduction(value: Value | None, op: str) -> tuple[Value | None, int | None]:
+    """What `value` is reduced from, over one axis that it keeps, and that axis, from the end if the rank is known."""
+    node = _made_by(value, op)
     if node is None or not node.attribute("keepdims") or (x := node.inputs[0]) is None:
-        return None
+        return None, None
     given = node.inputs[1] if len(node.inputs) > 1 else None
-    axes = given.array().tolist() if given is not None and given.read else node.attribute("axes")
-    return x if axes in ([-1], [(x.rank or 0) - 1]) else None
+    axes = given.array().reshape(-1).tolist() if given is not None and given.read else node.attribute("axes", [])
+    return (x, axes[0] - (x.rank or 0) * (axes[0] >= 0)) if len(axes) == 1 else (None, None)
+
+
+def _mean_of(value: Value | None) -> Value | None:
+    x, axis = _reduction(value, "ReduceMean")
+    return x if axis == -1 else None
 
 
 def _is_power(value: Value | None, x: Value, exponent: int) -> bool:
@@ -145,8 +150,23 @@ def layer_norm(node: Operation, users: Users) -> Operation | None:
     centred, deviation = node.inputs
     for x, mean in _operands(centred, "Sub"):
         for variance, eps in _operands(_argument(deviation, "Sqrt"), "Add"):
-            if centred and _mean_of(mean) is x and _is_power(_mean_of(variance), centred, 2) and (_number(eps) or 0) > 0:
+            if (
+                centred
+                and _mean_of(mean) is x
+                and _is_power(_mean_of(variance), centred, 2)
+                and (_number(eps) or 0) > 0
+            ):
                 return _own("LayerNorm", node.name, [x, None, None], epsilon=_number(eps))
+    return None
+
+
+def log_softmax(node: Operation, users: Users) -> Operation | None:
+    """s − log Σ exp s, for s = x − max x."""
+    shifted, logarithm = node.inputs
+    powers, axis = _reduction(_argument(logarithm, "Log"), "ReduceSum")
+    for x, peak in _operands(shifted, "Sub") if _argument(powers, "Exp") is shifted else ():
+        if _reduction(peak, "ReduceMax") == (x, axis):
+            return Operation("LogSoftmax", node.name, [x], [], {"axis": axis}, opset=13)
     return None
 
 
@@ -182,6 +202,8 @@ def attention(node: Operation, users: Users) -> Operation | None:
     softmax = _made_by(chances, "Softmax")
     if softmax is None or v is None or v.rank not in (3, 4) or (logits := softmax.inputs[0]) is None:
         return None
+    if is_half(v.dtype):  # the fused step would skip roundings that the model asks for
+        return None
     if logits.rank != v.rank or softmax.attribute("axis") not in (-1, v.rank - 1):
         return None
     for scores, mask in [(logits, None), *_operands(logits, "Add")]:
@@ -208,6 +230,7 @@ RULES = {
     "MatMul": [linear, attention],
     "Gemm": [linear],
     "Add": [affine],
+    "Sub": [log_softmax],
     "Mul": [affine, gelu, silu],
     "Div": [layer_norm, gelu],
 }

@@ -16,6 +16,7 @@ Item: TypeAlias = int | Formula
 
 MOST_ITEMS = 16
 LONGEST_TEMPLATE = 60
+KEEP_RANK = ("Pad", "Resize", "Slice", "Tile", "Upsample")
 ARITHMETIC: dict[str, tuple[str, Callable[[int, int], int]]] = {
     "Add": ("+", operator.add),
     "Sub": ("-", operator.sub),
@@ -112,7 +113,9 @@ def _combine(op: str, *operands: Item) -> Item | None:
 
 
 def shape_from(node: Operation) -> Shape | None:
-    """The shape that a Reshape or an Expand gives, where its target holds formulas beside numbers."""
+    """What is known of an output's shape beyond ONNX's inference, which sees no numbers in a vector of formulas."""
+    if node.op in KEEP_RANK and (x := node.inputs[0]) and x.rank and (y := node.outputs[0]) and y.shape is None:
+        return (None,) * x.rank
     if node.op not in ("Reshape", "Expand", "ConstantOfShape") or (target := node.inputs[-1]) is None:
         return None
     if target.sizes is None:

@@ -43,13 +43,17 @@ def translate(model: str | os.PathLike[str] | onnx.ModelProto) -> Translation:
         expected[name + "_" * (name in naming.KEYWORDS)] = _expected(value, declared[value.name])
     if expected:
         checks = ", ".join(f"{name}={literal(spec)}" for name, spec in expected.items())
-        writer.add(f"{', '.join(map(writer.variables.__getitem__, graph.inputs))} = rt.receive(self, {argument}, {checks})")
+        writer.add(
+            f"{', '.join(map(writer.variables.__getitem__, graph.inputs))} = rt.receive(self, {argument}, {checks})"
+        )
     writer.block(graph, graph.inputs)
     texts = [value for value in graph.outputs if value.read is not None and value.dtype.kind in "Oc"]
     writer.problems += [f"The output {value.name!r} is no tensor of real numbers" for value in texts]
     if writer.problems:
         listed = "".join(f"\n  {problem.rstrip('.')}." for problem in writer.problems)
-        raise UnsupportedError(f"{file.name} cannot be imported:{listed}\nSee `minigrad.onnx.register` to add an operator.")
+        raise UnsupportedError(
+            f"{file.name} cannot be imported:{listed}\nSee `minigrad.onnx.register` to add an operator."
+        )
     # A caller may write to a result, and must not reach the model's own arrays by it.
     writer.add("return " + ", ".join(writer.array(value) + ".copy()" * bool(value.read) for value in graph.outputs))
     source = assemble(writer.fields.lines, argument, writer.lines, writer.imports)

@@ -143,7 +143,9 @@ class Writer:
         for value, code in zip(outputs, codes * count if isinstance(result, Several) else codes, strict=False):
             if value is not None:
                 own = code in self._temporaries and code not in map(self.variables.get, filter(None, outputs))
-                self.variables[value] = code if own else self._name(node, value, dying if len(codes) == 1 == count else ())
+                self.variables[value] = (
+                    code if own else self._name(node, value, dying if len(codes) == 1 == count else ())
+                )
                 self.on_host.update([value] if node.on_host else [])
         targets = ["_" if value is None else self.variables[value] for value in outputs]
         if isinstance(result, Several):

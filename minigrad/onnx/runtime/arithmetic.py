@@ -80,12 +80,12 @@ def _of_nothing(x: Any, axes: Numbers, keepdims: bool, infinity: float) -> Any:
 
 def arg_max(x: Any, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Any:
     """Where the first or the last maximum lies."""
-    return _position("argmax", value(x), axis, keepdims, select_last_index)
+    return _position("argmax", x, axis, keepdims, select_last_index)
 
 
 def arg_min(x: Any, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Any:
     """Where the first or the last minimum lies."""
-    return _position("argmin", value(x), axis, keepdims, select_last_index)
+    return _position("argmin", x, axis, keepdims, select_last_index)
 
 
 def _position(method: str, x: Any, axis: int, keepdims: bool, last: bool) -> Any:
@@ -96,6 +96,13 @@ def _position(method: str, x: Any, axis: int, keepdims: bool, last: bool) -> Any
 def hardmax(x: Any, axis: int = -1) -> Any:
     """1 at the first maximum along an axis, and 0 elsewhere."""
     return (indices_along(x, axis) == arg_max(x, axis=axis)).astype(x.dtype)
+
+
+def log_softmax(x: Any, axis: int = -1) -> Any:
+    """x − log Σ exp x. The maximum's own 1 stays out of the sum, so that a result near zero keeps its digits."""
+    top = arg_max(x, axis=axis)
+    shifted = x - F.gather(x, top, axis)
+    return shifted - np.log1p(np.where(indices_along(x, axis) == top, 0, np.exp(shifted)).sum(axis, keepdims=True))
 
 
 def cum_sum(x: Any, axis: Number, *, exclusive: bool = False, reverse: bool = False) -> Any:

@@ -5,24 +5,26 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from minigrad.autodiff import functional as F
+from minigrad.autodiff.elementwise import array_like
 from minigrad.autodiff.tensor import value
 from minigrad.errors import ShapeError
 from minigrad.onnx.runtime.common import Fixed, Number, along, host, indices_along, library, near
+from minigrad.ops.indexing import along_axis
 from minigrad.ops.indices import check_indices
 
-Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
+Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 _REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "max", "min": "min"}
 
 
 def from_start(indices: Any, size: int) -> Any:
     """int64 indices, with those that count from the end turned into ones that count from the start."""
-    indices = library(indices).asarray(value(indices), np.int64)
+    indices = array_like(indices).astype(np.int64, copy=False)
     return np.where((indices < 0) & (indices >= -size), indices + size, indices)
 
 
 def _checked(indices: Any, size: int) -> Any:
     indices = from_start(indices, size)
-    check_indices(indices.reshape(-1), size, None)
+    check_indices(value(indices).reshape(-1), size, None)
     return indices
 
 
@@ -38,7 +40,15 @@ def gather_elements(x: Any, indices: Any, *, axis: int = 0) -> Any:
 
 def scatter_elements(x: Any, indices: Any, updates: Any, *, axis: int = 0, reduction: Reduction = "none") -> Any:
     """A copy of x after x[indices[i, j], j] = updates[i, j] for axis 0, and so on."""
-    return F.scatter(x, _checked(indices, x.shape[axis]), updates, axis, _REDUCTIONS[reduction])
+    return _scatter(x, along_axis(_checked(indices, x.shape[axis]), axis % x.ndim), updates, reduction)
+
+
+def _scatter(x: Any, index: tuple[Any, ...], updates: Any, reduction: str) -> Any:
+    if reduction != "mean":
+        return F.put(x, index, updates, _REDUCTIONS[reduction])
+    counts = F.put(library(x).ones(x.shape, np.int32), index, 1, "add")  # x's own entry is one of those averaged
+    sums = F.put(x.astype(np.float64 if x.dtype.kind == "f" else np.int64), index, updates, "add")
+    return (sums / counts if x.dtype.kind == "f" else sums // counts).astype(x.dtype)
 
 
 def _coordinates(x: Any, indices: Any, batch_dims: int = 0) -> tuple[Any, ...]:
@@ -54,7 +64,7 @@ def gather_nd(x: Any, indices: Any, *, batch_dims: int = 0) -> Any:
 
 def scatter_nd(x: Any, indices: Any, updates: Any, *, reduction: Reduction = "none") -> Any:
     """A copy of x with `updates` at the coordinates on the last axis of `indices`."""
-    return F.put(x, _coordinates(x, indices), updates, _REDUCTIONS[reduction])
+    return _scatter(x, _coordinates(x, indices), updates, reduction)
 
 
 def tensor_scatter(
@@ -78,7 +88,7 @@ def non_zero(x: Any) -> Any:
 
 def one_hot(indices: Any, depth: Number, values: Fixed, *, axis: int = -1) -> Any:
     """values[1] at each index along a new axis, and values[0] elsewhere. An index out of range marks nothing."""
-    positions = np.expand_dims(from_start(value(indices).astype(np.int64), int(depth)), axis)
+    positions = np.expand_dims(from_start(indices, int(depth)), axis)
     return np.where(positions == along(library(values).arange(int(depth)), axis, positions.ndim), values[1], values[0])
 
 

@@ -65,12 +65,12 @@ def pad(
     widths = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         widths[axis] = (before, after)
-    if min(pads, default=0) < 0:
-        x = x[tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in widths)]
-        widths = [(max(before, 0), max(after, 0)) for before, after in widths]
-    if not x.ndim:
+    if not any(pads):
         return x
-    return np.pad(x, widths, constant_values=fill or 0) if mode == "constant" else np.pad(x, widths, mode)
+    kept = tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in widths)
+    widths = [(max(before, 0), max(after, 0)) for before, after in widths]
+    # A constant border may itself be cropped; one of copies is made from what is left.
+    return np.pad(x, widths, constant_values=fill or 0)[kept] if mode == "constant" else np.pad(x[kept], widths, mode)
 
 
 def depth_to_space(x: Any, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Any:

@@ -1,6 +1,6 @@
-"""Fourier transforms, as products with a table of waves, so that they have the product's derivative.
+"""Fourier transforms. A signal's last axis holds one real number, or a real and an imaginary one.
 
-A signal's last axis holds one real number, or a real and an imaginary one.
+The transform is linear. So on the tape it is a product with its responses to impulses, and has that derivative.
 """
 
 from typing import Any
@@ -8,23 +8,30 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import functional as F
-from minigrad.onnx.runtime.common import DType, Number, near
+from minigrad.autodiff.tensor import Tensor
+from minigrad.onnx.runtime.common import DType, Number, library, near
 
 
 def dft(x: Any, length: Number = None, axis: Number = -2, *, inverse: bool = False, onesided: bool = False) -> Any:
     """y[k] = Σ x[t] · exp(−2πi kt / length). The inverse of a one-sided spectrum is a real signal."""
-    signal = np.moveaxis(x, axis, -2).astype(np.float64)
+    signal = np.moveaxis(x, axis, -2)
     length = length or (2 * (signal.shape[-2] - 1) if inverse and onesided else signal.shape[-2])
-    half = length // 2 + 1
-    signal = signal[..., : half if inverse and onesided else length, :]
-    steps, outputs = np.arange(signal.shape[-2])[:, None], np.arange(half if onesided and not inverse else length)
-    waves = np.exp((2j if inverse else -2j) * np.pi * (steps * outputs % length) / length) / (length if inverse else 1)
-    if inverse and onesided:  # each frequency but the first and Nyquist's also stands for its mirror image
-        waves *= np.where(2 * steps % length == 0, 1, 2)
-    table = np.stack([waves, 1j * waves], 1)[:, : signal.shape[-1]].reshape(-1, len(outputs))
-    flat = signal.reshape(*signal.shape[:-2], len(table))
-    parts = [F.matmul(flat, near(part, x)) for part in (table.real, table.imag)[: 1 if inverse and onesided else 2]]
-    return np.moveaxis(np.stack(parts, -1), -2, axis).astype(x.dtype)
+    if isinstance(signal, Tensor):
+        steps, parts = signal.shape[-2:]
+        impulses = library(x).eye(steps * parts, dtype=x.dtype).reshape(-1, steps, parts)
+        responses = _fft(impulses, length, inverse, onesided)
+        flat = F.matmul(signal.reshape(*signal.shape[:-2], steps * parts), responses.reshape(steps * parts, -1))
+        return np.moveaxis(flat.reshape(*signal.shape[:-2], *responses.shape[1:]), -2, axis)
+    return np.moveaxis(_fft(signal, length, inverse, onesided), -2, axis)
+
+
+def _fft(signal: Any, length: int, inverse: bool, onesided: bool) -> Any:
+    fft = library(signal).fft
+    numbers = signal[..., 0] if signal.shape[-1] == 1 else signal[..., 0] + 1j * signal[..., 1]
+    if inverse and onesided:
+        return fft.irfft(numbers, length)[..., None].astype(signal.dtype)
+    result = (fft.ifft if inverse else fft.fft)(numbers, length)[..., : length // 2 + 1 if onesided else None]
+    return np.stack([result.real, result.imag], -1).astype(signal.dtype)
 
 
 def stft(x: Any, step: Number, window: Any = None, length: Number = None, *, onesided: bool = True) -> Any:

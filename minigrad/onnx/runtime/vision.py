@@ -33,6 +33,14 @@ def grid_sample(
     return _sample(x, places, mode.removeprefix("bi"), padding_mode, align_corners).astype(x.dtype)
 
 
+def affine_grid(theta: Any, size: Numbers, *, align_corners: bool = False) -> Any:
+    """The grid for `grid_sample` that maps the pixels of an output (B, C, *spatial) by theta (B, axes, axes + 1)."""
+    centres = [np.linspace(-1, 1, n) * (1 if align_corners else (n - 1) / n) for n in size[2:]]
+    points = np.stack([*np.meshgrid(*centres, indexing="ij")[::-1], np.ones(size[2:])], -1)
+    mapped = F.matmul(near(points.reshape(-1, len(size) - 1), theta, theta.dtype), theta.swapaxes(1, 2))
+    return mapped.reshape(len(theta), *size[2:], len(centres))
+
+
 def _padded(place: Any, length: int, padding_mode: str, align_corners: bool) -> Any:
     if padding_mode == "reflection" and length > 1:
         low, span = -0.5 * (not align_corners), length - align_corners
@@ -102,7 +110,9 @@ def roi_align(
     """Pool each box (x₁, y₁, x₂, y₂) of its sample into a grid of bins, each from a few interpolated points."""
     centred = coordinate_transformation_mode == "half_pixel"
     pooled = []
-    for sample, (left, top, right, bottom) in zip(numbers(samples), host(rois) * spatial_scale - 0.5 * centred, strict=True):
+    for sample, (left, top, right, bottom) in zip(
+        numbers(samples), host(rois) * spatial_scale - 0.5 * centred, strict=True
+    ):
         height, width = (extent if centred else max(extent, 1) for extent in (bottom - top, right - left))
         rows, row_weights = _bin_taps(top, height, output_height, sampling_ratio, x.shape[2])
         columns, column_weights = _bin_taps(left, width, output_width, sampling_ratio, x.shape[3])
@@ -136,7 +146,9 @@ def max_roi_pool(x: Any, rois: Fixed, *, pooled_shape: Sizes, spatial_scale: flo
 
 def _bins(first: int, last: int, count: int) -> list[slice]:
     extent = max(last - first + 1, 1)
-    return [slice(max(first + i * extent // count, 0), max(first - -(i + 1) * extent // count, 0)) for i in range(count)]
+    return [
+        slice(max(first + i * extent // count, 0), max(first - -(i + 1) * extent // count, 0)) for i in range(count)
+    ]
 
 
 def non_max_suppression(

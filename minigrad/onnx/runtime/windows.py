@@ -88,7 +88,13 @@ def window_positions(spatial: Sizes, kernel: Sizes, stride: Sizes, padding: Padd
 
 
 def col2im(
-    columns: Any, size: Numbers, block: Numbers, *, dilations: Numbers = None, pads: Numbers = None, strides: Numbers = None
+    columns: Any,
+    size: Numbers,
+    block: Numbers,
+    *,
+    dilations: Numbers = None,
+    pads: Numbers = None,
+    strides: Numbers = None,
 ) -> Any:
     """Add columns (B, C · taps, windows) back into images (B, C, *size), each entry where its window lay."""
     stride, padding, dilation = geometry(len(size), strides, pads, dilations)

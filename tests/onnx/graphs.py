@@ -1,0 +1,65 @@
+"""Small ONNX models, written in ONNX's own text form."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper, parser
+
+import minigrad as mg
+from minigrad.onnx.importer.translation import translate
+from minigrad.operands import map_leaves
+
+
+def model(text, opset=21, domains=(), **weights):
+    """`text` is a graph such as "g (float[N] x) => (float[N] y) { y = Relu(x) }", then any functions.
+
+    A weight is an array, or the shape of a random one.
+    """
+    imports = ", ".join([f'"" : {opset}', *(f'"{domain}" : 1' for domain in domains)])
+    built = parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {text}")
+    rng = np.random.default_rng(0)
+    for name, given in weights.items():
+        array = rng.normal(0, 0.5, given).astype(np.float32) if isinstance(given, tuple) else np.asarray(given)
+        built.graph.initializer.append(numpy_helper.from_array(array, name))
+    return built
+
+
+def from_nodes(nodes, inputs, outputs, initializers=(), opset=21):
+    """For names that the text form cannot spell. `inputs` gives each float input's shape."""
+    graph = helper.make_graph(
+        nodes,
+        "g",
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name, shape in inputs.items()],
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs],
+        [numpy_helper.from_array(array, name) for name, array in dict(initializers).items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+def source(proto):
+    return translate(proto).source
+
+
+def run(module, x):
+    return map_leaves(mg.to_numpy, module(x))
+
+
+def floats(*values):
+    return np.array(*values, np.float32)
+
+
+def random_inputs(proto, free=3):
+    """Inputs for a model: normal floats, small positive integers, and `free` entries on each axis that varies."""
+    rng, found = np.random.default_rng(1), {}
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    for declared in (item for item in proto.graph.input if item.name not in weights):
+        tensor = declared.type.tensor_type
+        shape = [axis.dim_value or free for axis in tensor.shape.dim]
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        found[declared.name] = np.asarray(
+            rng.normal(size=shape) if dtype.kind == "f" else rng.integers(1, 4, shape), dtype
+        )
+    return found
+
+
+def as_argument(inputs):
+    return tuple(inputs.values()) if len(inputs) > 1 else next(iter(inputs.values()))

@@ -1,0 +1,111 @@
+"""ONNX's own tests of its operators, run through the generated source.
+
+Each gives the right answer, or is in expected_refusals.txt and is refused at import.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import minigrad as mg
+from minigrad.errors import UnsupportedError
+from minigrad.onnx import backend
+from tests.onnx import conformance
+
+# Another release has other cases.
+pytestmark = pytest.mark.skipif(not onnx.__version__.startswith("1.24."), reason="the lists are those of onnx 1.24")
+
+HERE = Path(__file__).parent
+REFUSED = {line for line in (HERE / "expected_refusals.txt").read_text().splitlines() if line and line[0] != "#"}
+BERNOULLI = [f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in ("", "_expanded")]
+DROPOUT = [f"test_training_dropout{ratio}{mask}" for ratio in ("", "_default") for mask in ("", "_mask")]
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return {case.name: case for case in conformance.node_cases()}
+
+
+@pytest.fixture(scope="module")
+def exact(cases):
+    return [case for name, case in cases.items() if name not in {*REFUSED, *BERNOULLI, *DROPOUT}]
+
+
+def failures(check, cases, may_refuse=False):
+    found = {}
+    for case in cases:
+        try:
+            check(case)
+        except Exception as error:
+            if not (may_refuse and isinstance(error, UnsupportedError)):
+                found[case.name] = f"{type(error).__name__}: {error}"[:200]
+    return found
+
+
+def test_every_case_that_is_not_listed_gives_the_right_answer(exact, backend):
+    assert len(exact) >= 2150
+    assert not failures(conformance.check, exact)
+
+
+def test_the_listed_cases_are_refused_at_import(cases):
+    for name in sorted(REFUSED):
+        with pytest.raises(UnsupportedError, match="cannot be imported"):
+            backend.prepare(cases[name].model)
+
+
+@pytest.mark.parametrize("variant", [conformance.with_weights, conformance.with_free_sizes])
+def test_the_answer_does_not_depend_on_what_is_known_at_import(exact, variant):
+    assert not failures(conformance.check, map(variant, exact), may_refuse=variant is conformance.with_free_sizes)
+
+
+def test_every_case_runs_on_the_tape_and_back(exact):
+    with mg.use_backend("numpy"):
+        assert not failures(conformance.check_training, [case for case in exact if "_expanded" not in case.name])
+
+
+@pytest.mark.parametrize("settings", [["--isolated"], ["--config", str(HERE.parents[1] / "pyproject.toml")]])
+def test_the_source_is_formatted_and_lint_clean(sources, settings):
+    for command in (["check"], ["format", "--check"]):
+        ruff = [sys.executable, "-m", "ruff", *command, *settings, "--no-cache", str(sources)]
+        result = subprocess.run(ruff, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout[-3000:]
+
+
+@pytest.fixture(scope="module")
+def sources(exact, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
+    for case in exact:
+        variant = conformance.with_weights(case) if len(case.name) % 2 else case
+        (folder / f"{case.name.replace('-', '_').lower()}.py").write_text(backend.prepare(variant.model).source)
+    return folder
+
+
+def run_often(case, times=300):
+    """The outputs of many runs of a random case, stacked. A node with a seed repeats itself, so each run gets its own."""
+    inputs, expected = (conformance.as_array(list(part)) for part in case.data_sets[0])
+    model, runs = onnx.ModelProto.FromString(case.model.SerializeToString()), []
+    for run in range(times):
+        for seed in (item for node in model.graph.node for item in node.attribute if item.name == "seed"):
+            seed.CopyFrom(helper.make_attribute("seed", run if seed.type == seed.INT else float(run)))
+        runs.append(backend.run_model(model, inputs))
+    assert [(y.shape, y.dtype) for y in runs[0]] == [(y.shape, y.dtype) for y in expected]
+    return inputs, [np.stack(output) for output in zip(*runs, strict=True)]
+
+
+@pytest.mark.parametrize("name", BERNOULLI)
+def test_bernoulli_has_the_right_distribution(cases, name):
+    (chances,), (draws,) = run_often(cases[name])
+    assert set(np.unique(draws)) == {0, 1}
+    np.testing.assert_allclose(draws.mean(0), chances, atol=0.12)
+
+
+@pytest.mark.parametrize("name", DROPOUT)
+def test_dropout_has_the_right_distribution(cases, name):
+    (x, ratio, _), (y, *mask) = run_often(cases[name], times=60)
+    assert (y == 0).mean() == pytest.approx(ratio, abs=0.03)
+    np.testing.assert_allclose(y, (mask[0] if mask else y != 0) * x / (1 - ratio), rtol=1e-5)
