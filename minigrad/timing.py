@@ -1,0 +1,172 @@
+"""Micro-benchmarks of your own code: `mg.timeit` for a function, and `mg.profile` for each layer of a model."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.backend.arrays import on_gpu, synchronize, xp
+from minigrad.backend.choice import get_backend
+from minigrad.backend.dispatch import kernels
+from minigrad.errors import ConfigError, InputTypeError
+from minigrad.module import Module
+from minigrad.operands import leaves, map_leaves
+from minigrad.viz.costs import trace_bytes
+from minigrad.viz.outline import Line, label, outline, uncounted
+from minigrad.viz.recording import check_model, kind, record, undisturbed
+from minigrad.viz.text import NOTHING, Table, amount, number, scaled, shape_of, shape_text
+
+__all__ = ["LayerProfile", "Profile", "Timing", "profile", "timeit"]
+
+SHORTEST_SAMPLE = 2e-4  # seconds; a quicker function is timed in a loop, so that the clock's own cost does not show
+FEWEST_SAMPLES = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Timing:
+    """The time of one call, in seconds."""
+
+    median: float
+    spread: float  # between the quartiles
+    best: float
+    compile: float  # what the first call took beyond the median: compiling, loading kernels, filling caches
+    samples: tuple[float, ...]
+    loops: int  # calls in each sample
+
+    def __repr__(self) -> str:
+        median, spread, best, first = (scaled(t, "s") for t in (self.median, self.spread, self.best, self.compile))
+        calls = f"{len(self.samples):,}" + f" × {self.loops:,}" * (self.loops > 1)
+        return f"{median} a call (median of {calls}; spread {spread}, best {best}). The first call took {first} more."
+
+
+def timeit(fn: Callable[[], Any], *, repeat: int | None = None, seconds: float = 0.5, warmup: int = 2) -> Timing:
+    """Time `fn()`: the median and the spread of many calls, each waited for on the GPU.
+
+    The first call is timed apart, since it may compile, and `warmup` more are not counted. Then come `repeat` calls;
+    by default as many as fit in `seconds`, and at least five.
+    """
+    if not callable(fn):
+        raise InputTypeError(f"`timeit` takes a function, not a {type(fn).__name__}: timeit(lambda: model(x)).")
+    _check_count("timeit", "warmup", warmup, 0)
+    _check_count("timeit", "repeat", 1 if repeat is None else repeat, 1)
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+        raise ConfigError(f"`timeit` needs seconds to be a finite number of at least 0, not {seconds!r}.")
+
+    def sample(loops: int) -> float:
+        synchronize()
+        start = time.perf_counter()
+        for _ in range(loops):
+            fn()
+        synchronize()
+        return (time.perf_counter() - start) / loops
+
+    first = _first_call(fn)
+    quickest = min([first, *(sample(1) for _ in range(warmup))])
+    loops = 1 if repeat is not None else math.ceil(SHORTEST_SAMPLE / max(quickest, 1e-7))
+    samples: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(samples) < (repeat or FEWEST_SAMPLES) or (repeat is None and time.perf_counter() < end):
+        samples.append(sample(loops))
+    low, median, high = np.quantile(samples, [0.25, 0.5, 0.75]).tolist()
+    return Timing(median, high - low, min(samples), max(first - median, 0.0), tuple(samples), loops)
+
+
+def _first_call(fn: Callable[[], Any]) -> float:
+    synchronize()
+    start = time.perf_counter()
+    if any(map(on_gpu, leaves(fn()))) or get_backend() == "cuda":
+        kernels("cuda")  # `synchronize` waits only once they are loaded, and `fn` may use CuPy alone
+    synchronize()
+    return time.perf_counter() - start
+
+
+def _check_count(function: str, name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ConfigError(f"`{function}` needs {name} to be a whole number of at least {least}, not {value!r}.")
+
+
+class LayerProfile(NamedTuple):
+    """One line of a profile. Its figures include the layer's children, and all of its calls."""
+
+    path: str
+    kind: str
+    depth: int
+    calls: int
+    forward: float  # seconds
+    backward: float
+    forward_flops: int | None  # None where they cannot be counted
+    backward_flops: int | None  # twice as many, for dx and for the parameters; 0 where no gradient arrived
+    trace_bytes: int
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """What `mg.profile` measured. Print it, or leave it at the end of a Jupyter cell."""
+
+    layers: list[LayerProfile]  # the model itself comes first
+    step: Timing  # forward and backward as training runs them: layers fused, and no gradient for the input
+    _table: Table
+
+    def __repr__(self) -> str:
+        return self._table.text()
+
+    def _repr_html_(self) -> str:
+        return self._table.html()
+
+
+def profile(model: Module, x: Any, *, repeat: int = 9, depth: int | None = None) -> Profile:
+    """Each layer's time and FLOPs, forward and backward, and the memory that its trace holds, for the batch `x`.
+
+    Times are medians of `repeat` passes in which each layer runs by itself, after one that compiles.
+    `depth` limits how many levels of layers are listed. The model and the random stream do not change.
+    """
+    check_model("profile", model)
+    _check_count("profile", "repeat", repeat, 1)
+    root = record(model, x, _ones)
+    dy, kept, lines = root.dy, trace_bytes(root), outline(root, depth)
+    counted = [_counts(line, sum(kept[visit] for visit in line.inside())) for line in lines]
+    notes, shape = uncounted(root), shape_text(shape_of(x))
+    del root, kept, lines  # or their arrays would stand in the way of the memory that the timed passes reuse
+
+    passes = [[_seconds(line) for line in outline(record(model, x, lambda y: dy), depth)] for _ in range(repeat)]
+    if any(len(each) != len(counted) for each in passes):
+        raise ConfigError("`profile` needs a model that calls the same layers each time that it gets the same input.")
+    medians = np.median(passes, axis=0).tolist()
+    layers = [layer._replace(forward=f, backward=b) for layer, (f, b) in zip(counted, medians, strict=True)]
+    with undisturbed(model):
+        step = timeit(lambda: model.backprop_params(model.traced_forward(x)[1], dy), repeat=repeat)
+
+    whole = layers[0].forward + layers[0].backward
+    together = f"Forward and backward for input {shape} take {scaled(whole, 's')} layer by layer, and"
+    notes.insert(0, f"{together} {scaled(step.median, 's')} as training runs them.")
+    headings = ["Layer", "Kind", "Forward", "Backward", "Share", "FLOPs fwd", "FLOPs back", "GFLOP/s", "Trace"]
+    return Profile(layers, step, Table(headings, "<<>>>>>>>", [_cells(layer, whole) for layer in layers], notes))
+
+
+def _ones(y: Any) -> Any:
+    return map_leaves(lambda a: xp(a).ones_like(a) if hasattr(a, "dtype") and a.dtype.kind == "f" else None, y)
+
+
+def _counts(line: Line, trace: int) -> LayerProfile:
+    visit = line.visits[0]
+    back = Line([each for each in line.visits if each.went_back], line.depth, line.opened).flops()
+    name = (visit.path, kind(visit.modules), line.depth, len(line.visits))
+    return LayerProfile(*name, 0.0, 0.0, line.flops(), back and 2 * back, trace)
+
+
+def _seconds(line: Line) -> tuple[float, float]:
+    return sum(visit.forward_seconds for visit in line.visits), sum(visit.backward_seconds for visit in line.visits)
+
+
+def _cells(layer: LayerProfile, whole: float) -> list[str]:
+    seconds, flops = layer.forward + layer.backward, (layer.forward_flops or 0) + (layer.backward_flops or 0)
+    return [
+        *(label(layer.path, layer.depth, layer.calls), layer.kind),
+        *(amount(layer.forward, "s"), amount(layer.backward, "s"), f"{seconds / whole:.0%}" if whole else NOTHING),
+        *(amount(layer.forward_flops), amount(layer.backward_flops)),
+        number(flops / seconds / 1e9) if flops and seconds else NOTHING,
+        amount(layer.trace_bytes, "B"),
+    ]

@@ -1,0 +1,38 @@
+"""A layer's equations, as its docstring gives them. There is no second copy to fall out of date."""
+
+import inspect
+import re
+import textwrap
+
+from minigrad.losses.base import Loss
+from minigrad.losses.regression import _ErrorLoss
+from minigrad.module import Module
+from minigrad.nn.parts import Deterministic
+from minigrad.nn.taped import Taped
+from minigrad.nn.wrappers import Wrapper
+
+_GENERIC = (object, Module, Deterministic, Taped, Wrapper, Loss)
+_COMPUTING = {"traced_forward", "call", "unreduced", "_of_error"}
+_EQUATION = re.compile(r"(\s+\S.*|[\w\[\]]+(, [\w\[\]]+)*) = ")  # indented, or with nothing but names before it
+
+
+def equations(layer: object) -> str:
+    """The equations in the docstring of its class or of a base that it computes by. Failing that, a sentence."""
+    return "e = y − target\n" * isinstance(layer, _ErrorLoss) + _documented(layer)
+
+
+def _documented(layer: object) -> str:
+    sentence = ""
+    for base in type(layer).__mro__:
+        if base in _GENERIC:
+            break
+        paragraphs = inspect.cleandoc(vars(base).get("__doc__") or "").split("\n\n")
+        if found := [textwrap.dedent(text) for text in paragraphs if _EQUATION.match(text)]:
+            # A docstring's first line has no indent of its own, and may define a letter that the equations use.
+            defined = re.search(r"With (\w+ = [^:]+):$", paragraphs[0])
+            return "\n".join([defined[1], *found] if defined else found)
+        if paragraphs[0] and "`_" not in paragraphs[0]:  # a base may speak of private methods, to its subclasses
+            sentence = " ".join(paragraphs[0].split())
+        if _COMPUTING & vars(base).keys():
+            break
+    return sentence

@@ -1,0 +1,144 @@
+"""One pass of a model, written down as a tree of the calls that it made. The model is left as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from minigrad import random
+from minigrad.autodiff.tensor import Tensor
+from minigrad.errors import InputTypeError
+from minigrad.inspection import Call, watch
+from minigrad.module import Module
+from minigrad.nn.taped import TapedTrace
+from minigrad.nn.wrappers import Wrapper
+from minigrad.operands import leaves
+from minigrad.trees import Grads
+
+
+@dataclass(eq=False)
+class Visit:
+    """One module's turn. Wrappers that hand x and y on unchanged share the visit of the module inside them."""
+
+    path: str
+    modules: list[Module]  # the wrappers, outermost first, and then the module that does the work
+    x: Any
+    y: Any
+    trace: Any
+    forward_seconds: float
+    children: list[Visit]
+    went_back: bool = False
+    dy: Any = None
+    dx: Any = None
+    grads: Grads = field(default_factory=dict)
+    backward_seconds: float = 0.0
+
+    @property
+    def module(self) -> Module:
+        return self.modules[-1]
+
+    def descend(self) -> Iterator[Visit]:
+        """This visit and all inside it, in the order in which they began."""
+        yield self
+        for child in self.children:
+            yield from child.descend()
+
+
+def kind(modules: list[Module]) -> str:
+    """`LR(Linear)` for a Linear inside an LR."""
+    return "(".join(type(module).__name__ for module in modules) + ")" * (len(modules) - 1)
+
+
+def check_model(function: str, model: Any) -> None:
+    """Refuse what is no module."""
+    if not isinstance(model, Module):
+        got = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
+        raise InputTypeError(f"`{function}` takes a module first, but got {got}.")
+
+
+@contextmanager
+def undisturbed(model: Module) -> Iterator[None]:
+    """Whatever the block does to the model's buffers and to the random stream is undone."""
+    buffers = [(buffer, buffer.data) for buffer in model.buffers().values()]
+    try:
+        for buffer, data in buffers:
+            buffer.data = data.copy()
+        with random.replay(random.get_state()):
+            yield
+    finally:
+        for buffer, data in buffers:
+            buffer.data = data
+
+
+def record(model: Module, x: Any, seed: Callable[[Any], Any] | None = None, traced: bool = True) -> Visit:
+    """Run the model layer by layer. With `seed`, which makes dy of y, run its `backprop` too."""
+    calls: list[Call] = []
+    with undisturbed(model), watch(model, calls.append):
+        y, trace = model.traced_forward(x) if traced else (model.forward(x), None)
+        root = _tree(calls)
+        if seed is not None:
+            dy = seed(y)
+            calls.clear()
+            model.backprop(trace, dy)
+            _add_backward(root, [call for call in calls if call.method == "backprop"])
+    _merge_wrappers(root)
+    return root
+
+
+def _tree(calls: list[Call]) -> Visit:
+    finished: dict[int, list[Visit]] = {}  # by depth: those whose parent is still running
+    for call in calls:
+        y, trace = call.result if call.method == "traced_forward" else (call.result, None)
+        children = finished.pop(call.depth + 1, [])
+        visit = Visit(call.path, [call.module], call.args[0], y, trace, call.seconds, children)
+        finished.setdefault(call.depth, []).append(visit)
+    return finished[0][-1]
+
+
+def _add_backward(root: Visit, calls: list[Call]) -> None:
+    """A `backprop` belongs to the visit whose trace it got. Under `Recompute` none did, and the latest goes first."""
+    waiting: dict[int, list[Visit]] = {}
+    for visit in root.descend():
+        waiting.setdefault(id(visit.module), []).append(visit)
+    for call in calls:
+        if visits := waiting.get(id(call.module)):
+            visit = next((visit for visit in reversed(visits) if visit.trace is call.args[0]), visits[-1])
+            visits.remove(visit)
+            visit.went_back, visit.dy, visit.backward_seconds = True, call.args[1], call.seconds
+            visit.dx, visit.grads = call.result
+
+
+def _merge_wrappers(visit: Visit) -> None:
+    while isinstance(visit.module, Wrapper) and len(visit.children) == 1:
+        inner = visit.children[0]
+        if inner.x is not visit.x or inner.y is not visit.y:
+            break
+        visit.modules, visit.children = visit.modules + inner.modules, inner.children
+    for child in visit.children:
+        _merge_wrappers(child)
+
+
+def arrays(value: Any) -> list[Any]:
+    """The arrays in nested tuples, lists and dicts."""
+    return [leaf for leaf in leaves(value) if hasattr(leaf, "shape")]
+
+
+def history(results: Any) -> list[Tensor]:
+    """The Tensors among `results`, and all that they were computed from: oldest first, and leaves before all."""
+    found = dict.fromkeys(leaf for leaf in leaves(results) if isinstance(leaf, Tensor))
+    waiting = list(found)
+    while waiting:
+        new = [parent for parent in dict.fromkeys(waiting.pop().parents) if parent not in found]
+        found |= dict.fromkeys(new)
+        waiting += new
+    return sorted(found, key=lambda tensor: -1 if tensor.step is None else tensor.step.time)
+
+
+def taped_results(visit: Visit) -> list[Tensor]:
+    """What an `nn.Taped` computed itself, outside its children: one Tensor for each step."""
+    if not isinstance(visit.trace, TapedTrace):
+        return []
+    steps = {tensor.step: tensor for tensor in history(visit.trace.y)}
+    return [tensor for step, tensor in steps.items() if step is not None and not isinstance(step.maker, Module)]
