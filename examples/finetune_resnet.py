@@ -79,14 +79,14 @@ def scaled_photos(batch: Any) -> Any:
     return (x.astype(np.float32) / 255 - MEAN) / STD, y
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Fine-tune an ImageNet ResNet-18.")
     parser.add_argument("--images", help="a folder with one folder of images for each class (default: digits)")
     parser.add_argument("--size", type=int, default=224, help="the side that --images are resized to")
     parser.add_argument("--weights", help=f"a copy of model.safetensors of {REPOSITORY} (default: download it)")
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--out", help="where to save the fine-tuned model")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     mg.seed(0)
 
     if args.images:

@@ -1,0 +1,102 @@
+site_name: minigrad
+site_description: A neural-network engine that a learner can read in an afternoon
+use_directory_urls: false # so that site/index.html works straight from the disk
+exclude_docs: |
+  *.py
+  __pycache__/
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.indexes, navigation.sections]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+markdown_extensions:
+  - md_in_html
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 3
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: null
+            extensions: [docs/reference/docstrings.py]
+            filters: public
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            line_length: 80
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Coming from PyTorch: from-pytorch.md
+  - The course:
+      - course/index.md
+      - course/1-neuron.md
+      - course/2-four-methods.md
+      - course/3-layer.md
+      - course/4-wrapper.md
+      - course/5-optimizer.md
+      - course/6-tape.md
+      - course/7-attention.md
+      - course/8-kernels.md
+      - course/reading-order.md
+  - Models:
+      - layers.md
+      - sequences.md
+      - losses.md
+      - autodiff.md
+  - Training:
+      - command-line.md
+      - training.md
+      - data.md
+      - optimizers.md
+      - schedules.md
+      - metrics.md
+      - pictures.md
+  - Files:
+      - file-format.md
+      - onnx.md
+      - onnx-operators.md
+      - onnx-export.md
+  - Speed:
+      - backends.md
+      - performance.md
+      - gpu.md
+      - several-machines.md
+  - Development:
+      - contributing.md
+      - architecture.md
+      - kernels.md
+  - API reference:
+      - reference/minigrad.md
+      - reference/nn.md
+      - reference/losses.md
+      - reference/optim.md
+      - reference/schedule.md
+      - reference/autodiff.md
+      - reference/data.md
+      - reference/metrics.md
+      - reference/train.md
+      - reference/viz.md
+      - reference/onnx.md

@@ -1,0 +1,98 @@
+"""Imports point one way. This reads the source, so it also sees imports inside functions and by name."""
+
+import ast
+import functools
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+# Each part of minigrad may import only those before it.
+ORDER = [
+    "kernels", "errors", "backend", "ops", "records",
+    "trees", "random", "init", "operands", "parameter", "state", "describe", "module",
+    "checks", "inspection", "finite_differences",
+    "autodiff", "nn", "losses", "schedule", "optim", "checkpoint",
+    "data", "metrics", "train", "onnx", "timing", "viz", "cli", "__main__",
+]  # fmt: skip
+ACCELERATORS = {"numba", "llvmlite", "cupy", "cupyx"}
+PEERS = {"torch", "torchvision", "jax", "jaxlib", "optax", "onnxruntime", "onnxscript", "sklearn", "tensorflow"}
+IMPORTERS = {"import_module", "import_extra", "__import__"}
+
+
+def imported(source, package):
+    """The dotted name of all that `source`, a file in `package`, imports."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: max(len(package) - node.level + 1, 0)] if node.level else ()
+            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
+        elif isinstance(node, ast.Call) and node.args and ast.unparse(node.func).rpartition(".")[2] in IMPORTERS:
+            name = node.args[0].values[0] if isinstance(node.args[0], ast.JoinedStr) else node.args[0]
+            if isinstance(name, ast.Constant):
+                yield name.value
+
+
+@functools.cache
+def imports(folder):
+    """Pairs of a file under `folder` and a name that it imports."""
+    paths = [path.relative_to(ROOT) for path in sorted((ROOT / folder).rglob("*.py"))]
+    assert paths
+    return [(path, name) for path in paths for name in imported((ROOT / path).read_bytes(), path.parts[:-1])]
+
+
+def top(name):
+    return name.partition(".")[0]
+
+
+def test_every_part_has_a_place():
+    parts = {top(path.relative_to(ROOT / "minigrad").parts[0]) for path in (ROOT / "minigrad").rglob("*.py")}
+    assert parts - {"__init__"} == set(ORDER)
+
+
+@pytest.mark.parametrize("part", ORDER)
+def test_a_part_imports_only_those_before_it(part):
+    allowed = {"__version__", *ORDER[: ORDER.index(part) + 1]}
+    # The bare package gives every part as an attribute, so it counts as the last that it offers.
+    if "viz" in allowed:
+        allowed.add("")
+    assert not [
+        f"{path} imports {name}"
+        for path, name in imports("minigrad")
+        if top(path.parts[1]) == part and top(name) == "minigrad" and top(name.partition(".")[2]) not in allowed
+    ]
+
+
+def test_only_the_backend_imports_the_kernels():
+    users = {path.parts[1] for path, name in imports("minigrad") if name.startswith("minigrad.kernels")}
+    assert users == {"backend"}
+
+
+def test_the_kernels_import_nothing_from_minigrad_and_each_other_relatively():
+    for path in (ROOT / "kernels").rglob("*.py"):
+        package = ("minigrad", "HERE", *path.relative_to(ROOT / "kernels").parts[:-1])
+        for name in imported(path.read_bytes(), package):
+            assert name.startswith("minigrad.HERE.") or top(name) not in ("minigrad", "kernels"), path
+
+
+def test_only_the_backend_and_the_kernels_import_numba_or_cupy():
+    assert not [
+        f"{path} imports {name}"
+        for path, name in imports("minigrad")
+        if top(name) in ACCELERATORS and path.parts[1] != "backend"
+    ]
+
+
+@pytest.mark.parametrize("folder", ["minigrad", "kernels"])
+def test_no_peer_is_imported_nor_the_tests_or_benchmarks(folder):
+    assert not [f"{path} imports {name}" for path, name in imports(folder) if top(name) in {*PEERS, "tests", "bench"}]
+
+
+def test_every_way_to_import_is_seen():
+    source = (
+        "import a.b as c\nfrom . import d\nfrom ..e import f\n"
+        "def g():\n    from h import i\n    importlib.import_module('j')\n    import_extra(f'k.{g}', 'extra', '')\n"
+    )
+    assert set(imported(source, ("top", "sub"))) == {"a.b", "top.sub.d", "top.e.f", "h.i", "j", "k."}
