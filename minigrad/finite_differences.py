@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from minigrad import random
-from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy, xp
+from minigrad.backend.arrays import Array, beside, is_float, on_gpu, to_numpy, xp
 from minigrad.describe import heading
 from minigrad.errors import ConfigError, GradientError, InputTypeError
 from minigrad.module import Module, walk
@@ -125,7 +125,7 @@ class _Stepped:
 
 
 def _input_claims(name: str, x: Any, dx: Any) -> Iterator[tuple[str, Array, Array | None]]:
-    if _is_float(x):
+    if is_float(x):
         if dx is not None:
             _check_shape(name, dx, x)
         yield name, x, None if dx is None else to_numpy(dx)
@@ -192,25 +192,21 @@ def _in_float64(module: Module) -> Iterator[None]:
     originals = [(member, member.data) for _, member in walk(module) if isinstance(member, Owned)]
     try:
         for owned, data in originals:
-            owned.data = data.astype(np.float64 if _is_float(data) else data.dtype)
+            owned.data = data.astype(np.float64 if is_float(data) else data.dtype)
         yield
     finally:
         for owned, data in originals:
             owned.data = data
 
 
-def _is_float(item: Any) -> bool:
-    return hasattr(item, "dtype") and item.dtype.kind == "f"
-
-
 def _floats(tree: Any) -> list[Array]:
-    return [leaf for leaf in flatten([tree]).values() if _is_float(leaf)]
+    return [leaf for leaf in flatten([tree]).values() if is_float(leaf)]
 
 
 def _map_floats(change: Callable[[Array], Array], tree: Any, keep_others: bool = True) -> Any:
     """`tree` with each floating-point array changed. Other leaves stay, or become None."""
     if not isinstance(tree, tuple | list):
-        return change(tree) if _is_float(tree) else tree if keep_others else None
+        return change(tree) if is_float(tree) else tree if keep_others else None
     items = [_map_floats(change, item, keep_others) for item in tree]
     if not keep_others and all(item is None for item in items):
         return None

@@ -23,6 +23,11 @@ def xp(x: object) -> Any:
     return sys.modules["cupy"] if on_gpu(x) else np
 
 
+def is_float(x: Any) -> bool:
+    """Whether `x` is an array that can have a gradient."""
+    return hasattr(x, "dtype") and x.dtype.kind == "f"
+
+
 def to_numpy(x: Any) -> Array:
     """`x` as a NumPy array on the host. Copies only if it has to."""
     return x.get() if on_gpu(x) else np.asarray(x)
