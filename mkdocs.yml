@@ -15,6 +15,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [wide.css]
+
 markdown_extensions:
   - md_in_html
   - pymdownx.highlight
@@ -30,12 +32,15 @@ plugins:
         python:
           paths: [.]
           options:
-            docstring_style: null
+            docstring_style: google
+            docstring_section_style: list
             extensions: [docs/reference/docstrings.py]
             filters: public
+            members_order: [__all__, source]
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

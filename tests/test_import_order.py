@@ -14,7 +14,7 @@ ORDER = [
     "trees", "random", "init", "operands", "parameter", "state", "describe", "module",
     "checks", "inspection", "finite_differences",
     "autodiff", "nn", "losses", "schedule", "optim", "checkpoint",
-    "data", "metrics", "train", "onnx", "timing", "viz", "cli", "__main__",
+    "data", "metrics", "train", "onnx", "viz", "timing", "cli", "__main__",
 ]  # fmt: skip
 ACCELERATORS = {"numba", "llvmlite", "cupy", "cupyx"}
 PEERS = {"torch", "torchvision", "jax", "jaxlib", "optax", "onnxruntime", "onnxscript", "sklearn", "tensorflow"}
@@ -26,6 +26,8 @@ def imported(source, package):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in ("minigrad", "mg"):
+            yield f"minigrad.{node.attr}"  # the package imports its parts at their first use
         elif isinstance(node, ast.ImportFrom):
             base = package[: max(len(package) - node.level + 1, 0)] if node.level else ()
             yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
@@ -54,10 +56,7 @@ def test_every_part_has_a_place():
 
 @pytest.mark.parametrize("part", ORDER)
 def test_a_part_imports_only_those_before_it(part):
-    allowed = {"__version__", *ORDER[: ORDER.index(part) + 1]}
-    # The bare package gives every part as an attribute, so it counts as the last that it offers.
-    if "viz" in allowed:
-        allowed.add("")
+    allowed = {"", "__version__", *ORDER[: ORDER.index(part) + 1]}
     assert not [
         f"{path} imports {name}"
         for path, name in imports("minigrad")
@@ -94,5 +93,6 @@ def test_every_way_to_import_is_seen():
     source = (
         "import a.b as c\nfrom . import d\nfrom ..e import f\n"
         "def g():\n    from h import i\n    importlib.import_module('j')\n    import_extra(f'k.{g}', 'extra', '')\n"
+        "mg.nn\n"
     )
-    assert set(imported(source, ("top", "sub"))) == {"a.b", "top.sub.d", "top.e.f", "h.i", "j", "k."}
+    assert set(imported(source, ("top", "sub"))) == {"a.b", "top.sub.d", "top.e.f", "h.i", "j", "k.", "minigrad.nn"}

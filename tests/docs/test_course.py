@@ -71,7 +71,9 @@ def test_the_emulator_command_catches_a_missing_bounds_check(emulated, tmp_path)
     script = runpy.run_path(str(START))["script"](CHAPTERS[-1])
     path = tmp_path / "chapter8.py"
     path.write_text(script.replace("1_000_000", "1000").replace("if (i < size) ", ""), encoding="utf-8")
-    result = subprocess.run([sys.executable, "-m", "tests.docs.emulate", path], cwd=ROOT, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.docs.emulate", path], cwd=ROOT, capture_output=True, text=True
+    )
     assert "KernelFault: softsign" in result.stderr
 
 
@@ -80,10 +82,10 @@ def test_start_writes_a_chapter_to_solve_and_never_overwrites_it(tmp_path):
         return subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
 
     assert python(START, "1").returncode == 0
-    assert "in mark" in python("chapter1.py").stderr
+    assert "but nudging gives" in python("chapter1.py").stderr
 
     path = tmp_path / "chapter1.py"
-    path.write_bytes(path.read_bytes().replace(b"dz = ...", b"dz = (p - yes) / 4"))
+    path.write_bytes(path.read_bytes().replace(b"dz = 0 * p", b"dz = (p - yes) / 4"))
     again = python(START, "1")
     assert again.returncode == 2 and "chapter1.py exists" in again.stderr
     assert python("chapter1.py").stdout.endswith("Passed.\n")

@@ -8,7 +8,8 @@ import pytest
 from tests.docs.pages import PAGES, ROOT, name_of, prose
 
 LINK = re.compile(r"\]\(([^\s)]+)|^\[[^\]]+\]: +(\S+)|(?:src|href)=\"([^\"]+)\"", re.MULTILINE)
-SOURCE_PATH = re.compile(r"`((?:minigrad|kernels|tests|bench|examples|docs)/[\w./-]*)`")
+# A capital marks a placeholder, as in version-N.h5.
+SOURCE_PATH = re.compile(r"`((?:minigrad|kernels|tests|bench|examples|docs)/[a-z\d_./-]*)`")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
@@ -24,7 +25,9 @@ def broken_links(page):
         link = urlsplit(match[match.lastindex])
         if not link.scheme:
             target = page.parent / unquote(link.path) if link.path else page
-            if not target.exists() or (link.fragment and target.suffix == ".md" and link.fragment not in anchors(target)):
+            if not target.exists() or (
+                link.fragment and target.suffix == ".md" and link.fragment not in anchors(target)
+            ):
                 yield link.geturl()
 
 

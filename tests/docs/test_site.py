@@ -1,0 +1,43 @@
+"""The site builds without a warning, and its reference has every public name."""
+
+import importlib.util
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+from tests.docs.pages import ROOT, read
+from tests.kernels.cuda.stand_in import require
+from tests.test_public_names import pinned
+
+
+@pytest.fixture(autouse=True)
+def docs_extra():
+    require(all(map(importlib.util.find_spec, ["mkdocs", "material", "mkdocstrings"])), 'pip install ".[docs]"')
+
+
+def test_the_site_builds_strictly_with_every_public_name(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+    shown = {name for page in (tmp_path / "reference").glob("*.html") for name in re.findall(r'id="(.+?)"', read(page))}
+    public = {
+        f"{module}.{match[0]}"
+        for module, lines in pinned().items()
+        if module != "minigrad.onnx.exporter"  # minigrad.onnx has its names
+        for match in map(re.compile(r"\w+").match, lines)
+        if match
+    }
+    assert not public - shown
+
+
+def test_equations_keep_their_layout():
+    as_markdown = runpy.run_path(str(ROOT / "docs" / "reference" / "docstrings.py"))["as_markdown"]
+    docstring = "A layer.\n\ny = x      dx = dy\n\nUse it so:\n\n    a()\n\n    b()"
+    assert (
+        as_markdown(docstring)
+        == "A layer.\n\n```text\ny = x      dx = dy\n```\n\nUse it so:\n\n```text\na()\n\nb()\n```"
+    )
