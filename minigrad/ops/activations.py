@@ -258,5 +258,7 @@ def _erf_polynomial(degree: int) -> list[float]:
         return -(math.log1p(-math.erf(a)) if a < 0.5 else math.log(math.erfc(a))) / a - a
 
     nodes = (5 * np.polynomial.chebyshev.chebpts1(200) + 1) / 6
-    fit = np.polynomial.Chebyshev.fit(nodes, [g(t) for t in nodes], degree)
+    values = np.array([g(t) for t in nodes])
+    fit = np.polynomial.Chebyshev.fit(nodes, values, degree)
+    fit += np.polynomial.Chebyshev.fit(nodes, values - fit(nodes), degree)  # takes out the first fit's rounding
     return fit.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
