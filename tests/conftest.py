@@ -15,6 +15,10 @@ settings.load_profile("seeded")
 BACKENDS = os.environ.get("MINIGRAD_TEST_BACKENDS", "numpy,cpu").split(",")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "too_large_to_emulate: runs on every backend but the stand-in for CuPy")
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     mg.seed(0)
@@ -40,6 +44,8 @@ def backend(request):
     There, `cuda` needs a GPU and `emulated` is the cuda backend on the stand-in. The test sees "cuda" for both.
     """
     if request.param == "emulated":
+        if request.node.get_closest_marker("too_large_to_emulate"):
+            pytest.skip("the emulator would take hours")
         request.getfixturevalue("emulated")
         yield "cuda"
     else:

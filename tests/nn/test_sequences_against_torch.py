@@ -229,6 +229,7 @@ def torch_run(request):
     return ours, batches, values
 
 
+@pytest.mark.too_large_to_emulate
 def test_training_follows_torch_for_20_steps(backend, torch_run):
     start, batches, expected = torch_run
     learner = mg.Learner(copy.deepcopy(start).to(backend), losses.CrossEntropy(), optim.Adam(lr=1e-3))

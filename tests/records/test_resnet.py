@@ -44,6 +44,7 @@ def torch_resnet18(w, x):
     return f.linear(x.mean((2, 3)), w["fc.weight"], w["fc.bias"])
 
 
+@pytest.mark.too_large_to_emulate
 def test_resnet18_gives_the_logits_of_torch(backend, weights, rng):
     model = EXAMPLE["resnet18"]()
     assert mg.load(weights, model, rename=EXAMPLE["from_timm"]) == ([], [])
