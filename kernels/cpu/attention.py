@@ -4,6 +4,8 @@ A block's scores against all the keys that it may see fit in a thread's cache, a
 the softmax into the second without reaching main memory. So memory grows with the sequence length and not with its
 square, and a causal block skips the keys beyond it. Backward computes the weights again from their logsumexp.
 Heads are read where they lie, in the output of the projection, by their strides.
+
+Scores are kept with a row for each key, so that a vector holds neighbouring queries and no sum crosses its lanes.
 """
 
 import math
@@ -12,17 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from .compiling import inline
-from .copying import clear, copy
+from .copying import copy, transpose
 from .dropout import Draw, draw_of, factors
 from .functions import exp
 from .launch import Task, kernel, share, tasks_for
 from .layout import Shape, checked, dense, expect, replaces_op
 from .memory import Array, empty
-from .pointers import Floats, given, nothing
+from .pointers import FLOATS, Floats, given, nothing, on_stack
 from .product import product
-from .softmax import exponentiate, peak_of, scale_by
+from .softmax import scale_by
 from .target import LANES
-from .vectors import load, spread, store, total
+from .vectors import Vector, first, load, spread, store, total, where
+
+BLOCK = 48  # queries at a time; a whole number of tiles and of cache lines
+_new_row = on_stack(FLOATS, BLOCK)
 
 
 class Heads(NamedTuple):
@@ -60,60 +65,83 @@ def _at(array: Heads, head: int, heads: int, row: int) -> Floats:
 
 @inline
 def _seen(p: Problem, query: int) -> int:
-    """How many keys a query sees."""
-    return max(0, query + 1 + p.keys - p.queries) if p.causal else p.keys
+    """How many keys a query sees, or 1 if none."""
+    return max(1, query + 1 + p.keys - p.queries) if p.causal else p.keys
 
 
 @inline
-def _scores(p: Problem, head: int, top: int, rows: int, keys: int, scores: Floats) -> None:
-    """scale · q · kᵀ + mask for a block of queries."""
+def _products(p: Problem, head: int, top: int, rows: int, keys: int, scores: Floats, mask: Floats) -> None:
+    """k · qᵀ for a block of queries, and the mask laid out likewise."""
     q, k = _at(p.q, head, p.heads, top), _at(p.k, head, p.heads, 0)
-    product(rows, keys, p.size, q, p.q.row, 1, k, 1, p.k.row, scores, p.stride, nothing(), False)
-    mask = _at(p.mask, head, p.heads, top)
-    for i in range(rows):
-        for j in range(0, keys, LANES):
-            at = scores + (i * p.stride + j)
-            score = load(at, keys - j) * p.scale
-            store(at, keys - j, score + load(mask + (i * p.mask.row + j), keys - j) if given(p.mask.data) else score)
+    product(keys, rows, p.size, k, p.k.row, 1, q, 1, p.q.row, scores, p.stride, nothing(), False)
+    if given(p.mask.data):
+        transpose(_at(p.mask, head, p.heads, top), p.mask.row, mask, p.stride, rows, keys)
+
+
+@inline
+def _score(p: Problem, scores: Floats, mask: Floats, key: int, query: int) -> Vector:
+    """Of one key, for the queries from `query` on."""
+    score = load(scores + key * p.stride, LANES) * p.scale
+    if given(p.mask.data):
+        score += load(mask + key * p.stride, LANES)
+    too_early = key - query - p.keys + p.queries
+    return where(first(too_early), -math.inf, score) if p.causal and too_early > 0 else score
+
+
+@inline
+def _kept(p: Problem, head: int, key: int, query: int) -> Vector:
+    return factors(p.draw, (head * p.queries + query) * p.keys + key, p.keys)
+
+
+@inline
+def _exponentiate(p: Problem, head: int, query: int, keys: int, scores: Floats, mask: Floats) -> tuple[Vector, Vector]:
+    """Turn a column of vectors into exp(score − peak), with dropout. Returns the peaks, and the sums before dropout."""
+    peak, sums = spread(-math.inf), spread(0)
+    for key in range(keys):
+        score = _score(p, scores, mask, key, query)
+        store(scores + key * p.stride, LANES, score)
+        peak = where(score > peak, score, peak)
+    peak = where(peak == -math.inf, 0, peak)
+    for key in range(keys):
+        weight = exp(load(scores + key * p.stride, LANES) - peak)
+        sums += weight
+        store(scores + key * p.stride, LANES, weight * _kept(p, head, key, query) if p.draw.p else weight)
+    return peak, sums
 
 
 @kernel
 def _forward(task: Task, p: Problem, y: Heads, logsumexp: Floats) -> None:
-    blocks, scores = (p.queries + p.block - 1) // p.block, task.scratch
+    blocks, peaks, sums = (p.queries + p.block - 1) // p.block, _new_row(), _new_row()
+    scores, mask = task.scratch, task.scratch + p.keys * p.stride
     start, stop = share(task, p.batch * p.heads * blocks)
     for number in range(start, stop):
         head, top = number // blocks, number % blocks * p.block
         rows = min(p.block, p.queries - top)
-        keys = max(1, _seen(p, top + rows - 1))
-        _scores(p, head, top, rows, keys, scores)
-        for i in range(rows):
-            row, seen, query = scores + i * p.stride, _seen(p, top + i), head * p.queries + top + i
-            peak = peak_of(row, seen)
-            denominator = exponentiate(row, 0 if peak == -math.inf else peak, row, seen)
-            logsumexp[query] = math.inf if denominator == 0 else peak + math.log(denominator)
-            scale_by(row, 0 if denominator == 0 else 1 / denominator, seen)
-            for j in range(0, seen if p.draw.p else 0, LANES):
-                store(row + j, seen - j, load(row + j, seen - j) * factors(p.draw, query * p.keys + j))
-            clear(row + seen, keys - seen)
+        keys = _seen(p, top + rows - 1)
+        _products(p, head, top, rows, keys, scores, mask)
+        for i in range(0, rows, LANES):
+            peak, denominator = _exponentiate(p, head, top + i, keys, scores + i, mask + i)
+            store(peaks + i, LANES, peak)
+            store(sums + i, LANES, denominator)
         v, target = _at(p.v, head, p.heads, 0), _at(y, head, p.heads, top)
-        product(rows, p.value_size, keys, scores, p.stride, 1, v, p.v.row, 1, target, y.row, nothing(), False)
+        product(rows, p.value_size, keys, scores, 1, p.stride, v, p.v.row, 1, target, y.row, nothing(), False)
+        for i in range(rows):
+            logsumexp[head * p.queries + top + i] = math.inf if sums[i] == 0 else peaks[i] + math.log(sums[i])
+            scale_by(target + i * y.row, 0 if sums[i] == 0 else 1 / sums[i], p.value_size)
 
 
 @inline
-def _softmax_backward(
-    p: Problem, query: int, seen: int, logsumexp: float, common: float, scores: Floats, dscores: Floats
-) -> None:
-    """Turn a row of scores into the weights that were used, and dy · vᵀ into the gradient of q · kᵀ."""
-    for j in range(0, seen, LANES):
-        weights, dweights = exp(load(scores + j, seen - j) - logsumexp), load(dscores + j, seen - j)
-        kept = factors(p.draw, query * p.keys + j) if p.draw.p else spread(1)
-        store(scores + j, seen - j, weights * kept)
-        store(dscores + j, seen - j, weights * (dweights * kept - common) * p.scale)
+def _dot(a: Floats, b: Floats, size: int) -> float:
+    sums = spread(0)
+    for j in range(0, size, LANES):
+        sums += load(a + j, size - j) * load(b + j, size - j)
+    return total(sums)
 
 
 @kernel
 def _backward(task: Task, p: Problem, dy: Heads, y: Heads, logsumexp: Floats, dq: Heads, dk: Heads, dv: Heads) -> None:
-    weights, dscores = task.scratch, task.scratch + p.block * p.stride
+    size = p.keys * p.stride
+    weights, dscores, mask, commons = task.scratch, task.scratch + size, task.scratch + 2 * size, _new_row()
     start, stop = share(task, p.batch * p.heads)
     for head in range(start, stop):
         k, v = _at(p.k, head, p.heads, 0), _at(p.v, head, p.heads, 0)
@@ -121,24 +149,23 @@ def _backward(task: Task, p: Problem, dy: Heads, y: Heads, logsumexp: Floats, dq
         # The last block sees every key, so going backwards it sets dk and dv, and the others add to them.
         for top in range((p.queries - 1) // p.block * p.block, -1, -p.block):
             rows = min(p.block, p.queries - top)
-            keys, more = max(1, _seen(p, top + rows - 1)), top + rows < p.queries
-            q, gradient, output = _at(p.q, head, p.heads, top), _at(dy, head, p.heads, top), _at(y, head, p.heads, top)
-            _scores(p, head, top, rows, keys, weights)
-            product(rows, keys, p.value_size, gradient, dy.row, 1, v, 1, p.v.row, dscores, p.stride, nothing(), False)
+            keys, more = _seen(p, top + rows - 1), top + rows < p.queries
+            q, dout, out = _at(p.q, head, p.heads, top), _at(dy, head, p.heads, top), _at(y, head, p.heads, top)
             for i in range(rows):
-                at, seen, query, sums = i * p.stride, _seen(p, top + i), head * p.queries + top + i, spread(0)
-                for j in range(0, p.value_size, LANES):
-                    left = p.value_size - j
-                    sums += load(gradient + (i * dy.row + j), left) * load(output + (i * y.row + j), left)
-                _softmax_backward(p, query, seen, logsumexp[query], total(sums), weights + at, dscores + at)
-                clear(weights + (at + seen), keys - seen)
-                clear(dscores + (at + seen), keys - seen)
+                commons[i] = _dot(dout + i * dy.row, out + i * y.row, p.value_size)
+            _products(p, head, top, rows, keys, weights, mask)
+            product(keys, rows, p.value_size, v, p.v.row, 1, dout, 1, dy.row, dscores, p.stride, nothing(), False)
+            for i in range(0, rows, LANES):
+                shift, common = load(logsumexp + (head * p.queries + top + i), rows - i), load(commons + i, rows - i)
+                for key in range(keys):
+                    at, weight = key * p.stride + i, exp(_score(p, weights + i, mask + i, key, top + i) - shift)
+                    used = weight * _kept(p, head, key, top + i) if p.draw.p else weight
+                    store(weights + at, LANES, used)
+                    store(dscores + at, LANES, (used * load(dscores + at, LANES) - weight * common) * p.scale)
             dqueries = _at(dq, head, p.heads, top)
-            product(rows, p.size, keys, dscores, p.stride, 1, k, p.k.row, 1, dqueries, dq.row, nothing(), False)
-            product(keys, p.size, rows, dscores, 1, p.stride, q, p.q.row, 1, dkeys, dk.row, nothing(), more)
-            product(
-                keys, p.value_size, rows, weights, 1, p.stride, gradient, dy.row, 1, dvalues, dv.row, nothing(), more
-            )
+            product(rows, p.size, keys, dscores, 1, p.stride, k, p.k.row, 1, dqueries, dq.row, nothing(), False)
+            product(keys, p.size, rows, dscores, p.stride, 1, q, p.q.row, 1, dkeys, dk.row, nothing(), more)
+            product(keys, p.value_size, rows, weights, p.stride, 1, dout, dy.row, 1, dvalues, dv.row, nothing(), more)
 
 
 def _heads(x: Array, shape: Shape) -> Heads:
@@ -162,9 +189,8 @@ def _problem(q: Array, k: Array, v: Array, mask: Array | None, causal: bool, sca
             mask = dense(np.broadcast_to(mask, (*mask.shape[:3], keys)))
         added = _heads(np.broadcast_to(mask, shape), shape)
     arrays = _heads(q, q.shape), _heads(k, (batch, heads, keys, size)), _heads(v, (batch, heads, keys, value_size))
-    # Small blocks skip more of a short causal sequence; large ones pack the keys less often.
-    block = min(queries, 32 if causal and queries <= 128 else 96)
-    stride = (keys + 15) // 16 * 16 | 16  # an odd number of cache lines, so that a column spreads over the cache
+    block = min(queries, 32 if queries <= 128 else BLOCK)  # small blocks skip more of a short causal sequence
+    stride = -(-block // LANES) * LANES
     return Problem(*arrays, added, *shape, size, value_size, bool(causal), scale, draw, block, stride)
 
 
@@ -179,7 +205,7 @@ def attention(
     p = _problem(q, k, v, mask, causal, scale, draw_of(dropout_p, dropout_key))
     y, logsumexp = _empty_heads(*q.shape[:3], p.value_size), empty(q.shape[:3])
     tasks = tasks_for(_work(p), p.batch * p.heads * -(-p.queries // p.block))
-    _forward(tasks, p, y, logsumexp, scratch=p.block * p.stride)
+    _forward(tasks, p, y, logsumexp, scratch=2 * p.keys * p.stride)
     return y.data, logsumexp
 
 
@@ -201,7 +227,7 @@ def attention_backward(
     y_shape = (*q.shape[:3], p.value_size)
     dq, dk, dv = _empty_heads(*q.shape), _empty_heads(*k.shape), _empty_heads(*v.shape)
     kept = _heads(dy, y_shape), _heads(y, y_shape), dense(logsumexp, y_shape[:3])
-    _backward(tasks_for(_work(p), p.batch * p.heads), p, *kept, dq, dk, dv, scratch=2 * p.block * p.stride)
+    _backward(tasks_for(_work(p), p.batch * p.heads), p, *kept, dq, dk, dv, scratch=3 * p.keys * p.stride)
     return dq.data, dk.data, dv.data
 
 

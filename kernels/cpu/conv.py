@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import host
-from . import depthwise
+from . import depthwise, winograd
 from .copying import clear, copy
 from .gathered import Left, Offsets, Result, Right, each_image, evenly, gathered_product
 from .launch import Task, kernel, share, tasks_for
@@ -171,6 +171,8 @@ def conv(
     channels, filters, bias = x.shape[1], len(weight), optional(bias, weight.shape[:1])
     if groups == channels == filters > 1:
         return depthwise.forward(x, weight, bias, geometry)
+    if groups == 1 and winograd.suits(geometry, len(x), channels, filters):
+        return winograd.forward(x, weight, bias, geometry)
     y, plan, depth = empty_channels_last(y_shape), _plan(geometry, channels, filters, groups), weight.size // filters
     a = Left(_padded(x, padding), plan.windows, plan.by_channel, channels // groups)
     b = Right(weight, 1, depth, weight.size // groups)
@@ -187,6 +189,8 @@ def conv_backward_input(
     dy, channels, (filters, columns) = channels_last(dy, y_shape), x_shape[1], weight.shape[:2]
     if groups == channels == filters > 1:
         return depthwise.backward_input(dy, weight, geometry)
+    if groups == 1 and winograd.suits(geometry, len(dy), channels, filters):
+        return winograd.backward_input(dy, weight, geometry)
     dy_padding, phases, complete = _phases(geometry, channels, filters, groups)
     dx, padded = empty_channels_last(x_shape), _padded(dy, dy_padding)
     if not complete:
@@ -208,6 +212,10 @@ def conv_backward_weight(
     dy, channels, filters = channels_last(dy, y_shape), x.shape[1], weight_shape[0]
     if groups == channels == filters > 1:
         return depthwise.backward_weight(dy, x, geometry)
+    if groups == 1 and winograd.suits(geometry, len(x), channels, filters, copies=3):
+        dweight = winograd.backward_weight(dy, x, geometry)
+        if np.isfinite(dweight).all():  # at an odd edge it can spread a NaN to taps that never saw it
+            return dweight
     plan, rows, depth = _plan(geometry, channels, filters, groups), prod(weight_shape[1:]), dy.size // filters
     # A small weight has too few blocks to go round, so the sum over the windows is cut into parts.
     blocks = groups * -(-rows // HEIGHT) * -(-filters // groups // COLUMNS)

@@ -24,9 +24,9 @@ def draw_of(p: float, key: int) -> Draw:
     return Draw(p, 1 / (1 - p) if p < 1 else 0.0, key & 0xFFFFFFFF, key >> 32)
 
 
-@primitive(VECTOR, types.int64, types.int64)
-def _uniform(builder: Any, start: Any, high: Any) -> Any:
-    """The reference's `uniform`, at the positions from `start` on."""
+@primitive(VECTOR, types.int64, types.int64, types.int64)
+def _uniform(builder: Any, start: Any, step: Any, high: Any) -> Any:
+    """The reference's `uniform`, at the positions start, start + step, and so on."""
 
     def shifted(bits: Any, distance: int) -> Any:
         return builder.lshr(bits, INT_LANES([distance] * LANES))
@@ -36,22 +36,23 @@ def _uniform(builder: Any, start: Any, high: Any) -> Any:
         bits = builder.mul(builder.xor(bits, shifted(bits, 15)), INT_LANES([0x846CA68B] * LANES))
         return builder.xor(bits, shifted(bits, 16))
 
-    start, high = (emit_spread(builder, builder.trunc(number, INT)) for number in (start, high))
-    bits = scramble(builder.xor(scramble(builder.add(start, INT_LANES(list(range(LANES))))), high))
+    start, step, high = (emit_spread(builder, builder.trunc(number, INT)) for number in (start, step, high))
+    positions = builder.add(start, builder.mul(step, INT_LANES(list(range(LANES)))))
+    bits = scramble(builder.xor(scramble(positions), high))
     return builder.fmul(builder.sitofp(shifted(bits, 8), FLOAT_LANES), FLOAT_LANES([2.0**-24] * LANES))
 
 
 @inline
-def factors(draw: Draw, position: int) -> Vector:
-    """0 or 1 / (1 − p) for each of the numbers from `position` on."""
-    return where(_uniform(position + draw.low, draw.high) >= draw.p, draw.scale, 0)
+def factors(draw: Draw, position: int, step: int) -> Vector:
+    """0 or 1 / (1 − p) for every `step`-th number from `position` on."""
+    return where(_uniform(position + draw.low, step, draw.high) >= draw.p, draw.scale, 0)
 
 
 @kernel
 def _drop(task: Task, draw: Draw, x: Floats, y: Floats, size: int) -> None:
     start, stop = share_vectors(task, size)
     for j in range(start, stop, LANES):
-        store(y + j, stop - j, load(x + j, stop - j) * factors(draw, j))
+        store(y + j, stop - j, load(x + j, stop - j) * factors(draw, j, 1))
 
 
 @replaces_op

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from .compiling import routine
-from .functions import ACTIVATIONS, ERF, RELU, activation, activation_backward, relu
+from .compiling import inline, routine
+from .functions import ACTIVATIONS, ERF, GELU, RELU, activation, activation_backward
 from .launch import Task, kernel, share_vectors, tasks_for
 from .layout import channels_last, checked, dense, empty_channels_last, is_channels_last, register, replaces_op
 from .memory import Array, empty
@@ -22,14 +22,26 @@ def alike(lead: Array, other: Array | None = None) -> tuple[Array, Array | None,
     return dense(lead), None if other is None else dense(other, shape), empty(shape)
 
 
+@inline
+def _each(kind: int, x: Floats, y: Floats, size: int) -> None:
+    for j in range(0, size, LANES):
+        store(y + j, size - j, activation(kind, load(x + j, size - j)))
+
+
 @routine
 def activate(kind: int, x: Floats, y: Floats, size: int) -> None:
-    if kind == RELU:  # too little work to share a loop with the others
-        for j in range(0, size, LANES):
-            store(y + j, size - j, relu(load(x + j, size - j)))
+    if kind == RELU:  # the commonest get loops of their own, with no choice left to make inside
+        _each(RELU, x, y, size)
+    elif kind == GELU:
+        _each(GELU, x, y, size)
     else:
-        for j in range(0, size, LANES):
-            store(y + j, size - j, activation(kind, load(x + j, size - j)))
+        _each(kind, x, y, size)
+
+
+@inline
+def _each_backward(kind: int, dy: Floats, kept: Floats, dx: Floats, start: int, stop: int) -> None:
+    for j in range(start, stop, LANES):
+        store(dx + j, stop - j, activation_backward(kind, load(dy + j, stop - j), load(kept + j, stop - j)))
 
 
 @kernel
@@ -41,8 +53,12 @@ def _forward(task: Task, kind: int, x: Floats, y: Floats, size: int) -> None:
 @kernel
 def _backward(task: Task, kind: int, dy: Floats, kept: Floats, dx: Floats, size: int) -> None:
     start, stop = share_vectors(task, size)
-    for j in range(start, stop, LANES):
-        store(dx + j, stop - j, activation_backward(kind, load(dy + j, stop - j), load(kept + j, stop - j)))
+    if kind == RELU:
+        _each_backward(RELU, dy, kept, dx, start, stop)
+    elif kind == GELU:
+        _each_backward(GELU, dy, kept, dx, start, stop)
+    else:
+        _each_backward(kind, dy, kept, dx, start, stop)
 
 
 def forward(kind: int, x: Array) -> Array:

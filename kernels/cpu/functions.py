@@ -1,7 +1,7 @@
 """Exponentials and activations on whole vectors.
 
 The C library's functions take one number at a time and are ten times slower than these polynomials, which are good
-to a few units in the last place of a float32 (the normal distribution's tail to 1e-7 absolute). NaN comes through.
+to a few units in the last place of a float32 (erf and GELU's slope to 3e-7 absolute). NaN comes through.
 """
 
 import math
@@ -12,7 +12,7 @@ from .vectors import Vector, as_exponent, magnitude, where
 _ROUNDER = 1.5 * 2**23 + 127  # adding it rounds to an integer, and leaves that plus the exponent's bias in the low bits
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4  # n · high is exact
 _LOG2_E = 1 / math.log(2)
-_ROOT_HALF, _NORMAL_PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
+_ROOT_2 = math.sqrt(2)
 _GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 IDENTITY, RELU, SIGMOID, TANH, GELU, GELU_TANH, SILU, ERF = range(8)
@@ -56,24 +56,27 @@ def tanh(x: Vector) -> Vector:
 
 
 @inline
-def _erfc(x: Vector) -> tuple[Vector, Vector]:
-    """erfc |x| by Abramowitz and Stegun's formula 7.1.26, and e^(−x²)."""
-    t, bell = 1 / (1 + 0.3275911 * magnitude(x)), exp(0 - x * x)
-    return ((((1.061405429 * t - 1.453152027) * t + 1.421413741) * t - 0.284496736) * t + 0.254829592) * t * bell, bell
+def _from_middle(x: Vector) -> Vector:
+    """Φ(x) − ½, for the normal distribution Φ. A minimax fit of x · P(x²) / Q(x²) for |x| ≤ 5.5, and ±½ beyond."""
+    s = x * x
+    p = (((2.274932248e-8 * s + 6.352132076e-6) * s + 1.688271481e-4) * s + 4.677269634e-3) * s + 3.385278683e-2
+    q = (((1.197503729e-6 * s + 7.364799647e-5) * s + 1.88445315e-3) * s + 2.86459529e-2) * s + 0.2515222709
+    return where(s > 5.5**2, where(x < 0, -0.5, 0.5), x * (p * s + 0.3989422346) / (q * s + 1))
+
+
+@inline
+def _gelu_slope(x: Vector) -> Vector:
+    """Φ(x) + x · Φ′(x), fitted likewise for |x| ≤ 6."""
+    s = x * x
+    p = (((1.908849814e-7 * s + 3.58505692e-5) * s + 2.418443649e-5) * s + 1.420917302e-2) * s - 3.074343589e-2
+    q = (((8.887474362e-6 * s + 1.935199534e-4) * s + 3.528762922e-3) * s + 4.106470202e-2) * s + 0.2948057012
+    return where(s > 6**2, where(x < 0, 0, 1), 0.5 + x * (p * s + 0.7978845326) / (q * s + 1))
 
 
 @inline
 def erf(x: Vector) -> Vector:
-    tail, square = _erfc(x)[0], x * x
-    series = (((square * (1 / 216) - 1 / 42) * square + 1 / 10) * square - 1 / 3) * square + 1
-    return where(square < 0.16, x * series * (2 / math.sqrt(math.pi)), where(x < 0, tail - 1, 1 - tail))
-
-
-@inline
-def normal(x: Vector) -> tuple[Vector, Vector]:
-    """The standard normal distribution Φ(x) and its density."""
-    tails, bell = _erfc(x * _ROOT_HALF)
-    return where(x < 0, 0.5 * tails, 1 - 0.5 * tails), bell * _NORMAL_PEAK
+    value = 2 * _from_middle(x * _ROOT_2)
+    return where(value < -1, -1, where(value > 1, 1, value))
 
 
 @inline
@@ -81,7 +84,7 @@ def activation(kind: int, x: Vector) -> Vector:
     if kind == RELU:
         return relu(x)
     if kind == GELU:
-        return x * normal(x)[0]
+        return x * (0.5 + _from_middle(x))
     if kind == TANH:
         return tanh(x)
     if kind == ERF:
@@ -100,13 +103,11 @@ def activation_backward(kind: int, dy: Vector, kept: Vector) -> Vector:
         return dy * kept * (1 - kept)
     if kind == TANH:
         return dy * (1 - kept * kept)
-    if kind != SILU:  # both GELUs are flat out there, and infinity times a density of 0 would be NaN
-        kept = where(kept < -30, -30, where(kept > 30, 30, kept))
     if kind == GELU:
-        below, density = normal(kept)
-        return dy * (below + kept * density)
+        return dy * _gelu_slope(kept)
     inner, slope = kept, kept
     if kind == GELU_TANH:
+        kept = where(kept < -30, -30, where(kept > 30, 30, kept))  # flat out there, and infinity times 0 would be NaN
         inner = _GELU_SCALE * kept * (1 + _GELU_CUBIC * kept * kept)
         slope = _GELU_SCALE * kept * (1 + 3 * _GELU_CUBIC * kept * kept)
     gate = sigmoid(inner)

@@ -3,22 +3,24 @@
 Backward is one job, in which each task takes its share of dx, of dweight and of dbias.
 """
 
-import numpy as np
+import functools
+from typing import NamedTuple
 
 from .. import host
 from .compiling import inline
-from .copying import add_to, clear
+from .copying import clear
 from .elementwise import activate
 from .functions import ACTIVATIONS, IDENTITY, TANH
-from .launch import Task, kernel, share, share_vectors
-from .layout import Declined, checked, dense, optional, replaces_op
+from .launch import Task, kernel, share
+from .layout import Declined, checked, dense, optional, replaces_op, sum_parts
 from .memory import Array, empty
 from .pointers import Floats, given, moved, nothing
-from .product import Grid, block_of, grid_for, product
+from .product import DEPTH, Grid, block_of, grid_for, product
 from .target import LANES
-from .vectors import load, spread, total
+from .vectors import load, spread, store, total
 
 FEW_ROWS = 3  # up to here, packing the weight would cost more than the product
+SMALL_WEIGHT = 1 << 17  # floats
 
 
 @kernel
@@ -104,36 +106,54 @@ def linear_activation(x: Array, weight: Array, bias: Array | None, activation: s
     return _run(x, weight, bias, ACTIVATIONS[activation])
 
 
+@inline
+def _sum_rows(x: Floats, x_row: int, rows: int, columns: int, sums: Floats) -> None:
+    clear(sums, columns)
+    for top in range(0, rows, 8):
+        for j in range(0, columns, LANES):
+            value = load(sums + j, columns - j)
+            for i in range(top, min(top + 8, rows)):
+                value += load(x + (i * x_row + j), columns - j)
+            store(sums + j, columns - j, value)
+
+
+class Backward(NamedTuple):
+    dx: Grid
+    dweight: Grid
+    parts: int  # runs of rows, each with a dweight and a dbias of its own
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(rows: int, inputs: int, outputs: int, threads: int) -> Backward:
+    """A small weight has too few blocks to go round, so there the sum over the rows is cut into parts."""
+    parts = min(rows // DEPTH, 2 * threads) // threads * threads if inputs * outputs <= SMALL_WEIGHT else 0
+    if threads == 1 or not parts:
+        return Backward(grid_for(rows, inputs, outputs, threads), grid_for(outputs, inputs, rows, threads), 1)
+    return Backward(grid_for(rows, inputs, outputs, threads), grid_for(outputs, inputs, rows, 1), parts)
+
+
 @kernel
 def _backward(
-    task: Task,
-    dx_grid: Grid,
-    dweight_grid: Grid,
-    dy: Floats,
-    x: Floats,
-    weight: Floats,
-    by_rows: bool,
-    dx: Floats,
-    dweight: Floats,
-    dbias: Floats,
+    task: Task, plan: Backward, dy: Floats, x: Floats, weight: Floats, by_rows: bool, dx: Floats, found: Floats
 ) -> None:
-    rows, outputs, inputs = dx_grid.rows, dweight_grid.rows, dweight_grid.columns
+    rows, outputs, inputs = plan.dx.rows, plan.dweight.rows, plan.dweight.columns
     # Both kinds of block are dealt out evenly, so that a thread's rows of dx are those that it knows already.
-    start, stop = share(task, dx_grid.tasks if given(dx) else 0)
+    start, stop = share(task, plan.dx.tasks if given(dx) else 0)
     for block in range(start, stop):
-        top, left, height, width = block_of(dx_grid, block)
+        top, left, height, width = block_of(plan.dx, block)
         step, column = (inputs, 1) if by_rows else (1, outputs)
         a, b, c = dy + top * outputs, weight + left * column, dx + (top * inputs + left)
         product(height, width, outputs, a, outputs, 1, b, step, column, c, inputs, nothing(), False)
-    start, stop = share(task, dweight_grid.tasks)
+    start, stop = share(task, plan.parts * plan.dweight.tasks)
     for block in range(start, stop):
-        top, left, height, width = block_of(dweight_grid, block)
-        c = dweight + (top * inputs + left)
-        product(height, width, rows, dy + top, 1, outputs, x + left, inputs, 1, c, inputs, nothing(), False)
-    start, stop = share_vectors(task, outputs)
-    clear(dbias + start, stop - start)
-    for i in range(rows if start < stop else 0):
-        add_to(dbias + start, dy + (i * outputs + start), stop - start)
+        part = block // plan.dweight.tasks
+        top, left, height, width = block_of(plan.dweight, block % plan.dweight.tasks)
+        first, last = rows * part // plan.parts, rows * (part + 1) // plan.parts
+        dweight = found + part * outputs * (inputs + 1)
+        a, b, c = dy + (first * outputs + top), x + (first * inputs + left), dweight + (top * inputs + left)
+        product(height, width, last - first, a, 1, outputs, b, inputs, 1, c, inputs, nothing(), False)
+        if left == 0:
+            _sum_rows(a, outputs, last - first, height, dweight + (outputs * inputs + top))
 
 
 @replaces_op
@@ -144,9 +164,9 @@ def linear_backward(dy: Array, x: Array, weight: Array, need_dx: bool = True) ->
     if x.shape[-1:] != (inputs,):
         raise Declined
     dy = dense(dy, (*x.shape[:-1], outputs))
-    rows = x.size // inputs
-    dx, dweight, dbias = empty(x.shape) if need_dx else None, empty((outputs, inputs)), np.empty(outputs, np.float32)
-    dx_grid, dweight_grid = grid_for(rows, inputs, outputs, host.threads), grid_for(outputs, inputs, rows, host.threads)
-    tasks = max(dx_grid.tasks * need_dx, dweight_grid.tasks)
-    _backward(tasks, dx_grid, dweight_grid, dy, x, weight, by_rows, dx, dweight, dbias)
-    return dx, dweight, dbias
+    plan = _plan(x.size // inputs, inputs, outputs, host.threads)
+    dx, found = empty(x.shape) if need_dx else None, empty((plan.parts, weight.size + outputs))
+    tasks = max(plan.dx.tasks * need_dx, plan.parts * plan.dweight.tasks)
+    _backward(tasks, plan, dy, x, weight, by_rows, dx, found)
+    found = sum_parts(found)
+    return dx, found[:-outputs].reshape(outputs, inputs), found[-outputs:]

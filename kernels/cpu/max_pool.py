@@ -17,7 +17,7 @@ from .memory import INT, Array, empty
 from .pointers import Floats, Ints, given
 from .target import LANES
 from .vectors import load, load_ints, spread, store, store_ints, where
-from .windows import Geometry, Padding, output_size, sources
+from .windows import Geometry, Padding, is_tiling, output_size, sources
 
 _NO_NORM, _NO_SLOPES = Affine(None, None, None), Slopes(None, None, None, None)
 
@@ -29,19 +29,21 @@ class Windows(NamedTuple):
     inputs: int  # pixels in an image
     outputs: int
     channels: int
+    tiling: bool  # whether each pixel is in exactly one window
 
 
 def _windows(x_shape: Shape, *settings: Shape | Padding) -> tuple[Windows, Shape]:
     """The table, and the shape of y."""
     geometry = Geometry._make((tuple(x_shape[2:]), *settings))
     table = sources(geometry)
-    windows = Windows(table, table.shape[1], x_shape[0], prod(geometry.spatial), len(table), x_shape[1])
+    pixels = prod(geometry.spatial)
+    windows = Windows(table, table.shape[1], x_shape[0], pixels, len(table), x_shape[1], is_tiling(geometry))
     return windows, (*x_shape[:2], *output_size(geometry))
 
 
 @kernel
 def _pool(task: Task, windows: Windows, norm: Affine, x: Floats, y: Floats, winner: Ints) -> None:
-    table, taps, batch, inputs, outputs, channels = windows
+    table, taps, batch, inputs, outputs, channels, _ = windows
     start, stop = share(task, batch * outputs)
     for number in range(start, stop):
         image, seen = x + number // outputs * inputs * channels, table + number % outputs * taps
@@ -88,7 +90,7 @@ def _winners_sums(
     task: Task, windows: Windows, dy: Floats, y: Floats, winner: Ints, x: Floats, mean: Floats, parts: Floats
 ) -> None:
     """Σ dy and Σ dy · (x − mean), with the x that won each window."""
-    table, taps, batch, inputs, outputs, channels = windows
+    table, taps, batch, inputs, outputs, channels, _ = windows
     sums = parts + task.number * 2 * channels
     clear(sums, 2 * channels)
     start, stop = share(task, batch * outputs)
@@ -110,12 +112,15 @@ def _winners_sums(
 def _unpool(
     task: Task, windows: Windows, slopes: Slopes, dy: Floats, y: Floats, winner: Ints, x: Floats, dx: Floats
 ) -> None:
-    """An image at a time, since windows may overlap: fill it, then add each window's gradient at its winner."""
-    table, taps, batch, inputs, outputs, channels = windows
+    """An image at a time, since windows may overlap: fill it, then add each window's gradient at its winner.
+
+    Windows that tile the image do the filling on their way.
+    """
+    table, taps, batch, inputs, outputs, channels, tiling = windows
     start, stop = share(task, batch)
     for sample in range(start, stop):
         image = sample * inputs * channels
-        for i in range(image, image + inputs * channels, channels):
+        for i in range(image, image if tiling else image + inputs * channels, channels):
             for j in range(0, channels, LANES):
                 store(dx + (i + j), channels - j, through_statistics(slopes, x + (i + j), j, channels - j))
         for window in range(outputs):
@@ -125,10 +130,20 @@ def _unpool(
                 gradient, place = load(dy + at, left), load_ints(winner + at, left)
                 if given(y):
                     gradient = relu_backward(gradient, load(y + at, left)) * load(slopes.scale + j, left)
+                if tiling and given(slopes.slope):
+                    mean, slope = load(slopes.mean + j, left), load(slopes.slope + j, left)
+                    shift, number = load(slopes.shift + j, left), spread(0)
+                    for tap in range(taps):
+                        at = image + seen[tap] * channels + j
+                        own = where(place == number, gradient, 0)
+                        store(dx + at, left, (load(x + at, left) - mean) * slope + shift + own)
+                        number += 1
+                    continue
                 for tap in range(taps):
                     if seen[tap] >= 0:
                         target = dx + (image + seen[tap] * channels + j)
-                        store(target, left, load(target, left) + where(place == tap, gradient, 0))
+                        so_far = spread(0) if tiling else load(target, left)
+                        store(target, left, so_far + where(place == tap, gradient, 0))
 
 
 @replaces_op

@@ -13,7 +13,7 @@ from .functions import relu
 from .launch import Task, kernel, share_vectors, tasks_for
 from .layout import Declined, dense, replaces_op
 from .memory import FLOAT, Array
-from .pointers import Arrays, Doubles, Floats, array_at, given
+from .pointers import Arrays, Doubles, Indices, array_at, given
 from .target import LANES
 from .vectors import load, spread, sqrt, store, total
 
@@ -203,22 +203,26 @@ def _frozen(arrays: list[Array] | None) -> tuple[Array, ...] | None:
 
 
 @kernel
-def _squares(task: Task, x: Floats, size: int, parts: Doubles) -> None:
-    start, stop = share_vectors(task, size)
-    for block in range(start, stop, 64 * LANES):  # short float32 sums, added up in float64
-        sums = spread(0)
-        for j in range(block, min(block + 64 * LANES, stop), LANES):
-            sums += load(x + j, stop - j) * load(x + j, stop - j)
-        parts[task.number] += total(sums)
+def _squares(task: Task, arrays: Arrays, sizes: Indices, count: int, parts: Doubles) -> None:
+    result = 0.0
+    for tensor in range(count):
+        x = array_at(arrays, tensor)
+        start, stop = share_vectors(task, sizes[tensor])
+        for block in range(start, stop, 64 * LANES):  # short float32 sums, added up in float64
+            sums = spread(0)
+            for j in range(block, min(block + 64 * LANES, stop), LANES):
+                sums += load(x + j, stop - j) * load(x + j, stop - j)
+            result += total(sums)
+    parts[task.number] = result
 
 
 @replaces_op
 def squared_norm(arrays: list[Array]) -> Any:
-    result = np.float64(0)
-    for x in map(dense, arrays):
-        parts = np.zeros(tasks_for(x.size))
-        _squares(len(parts), x, x.size, parts)
-        result += sum(parts.tolist())
+    ready = tuple(map(dense, arrays))
+    sizes = [x.size for x in ready]
+    parts = np.empty(tasks_for(sum(sizes)))
+    _squares(len(parts), ready, np.array(sizes, np.int64), len(ready), parts)
+    result = np.float64(sum(parts.tolist()))
     if not 1e-20 < result < np.inf:  # squares that left float32's range: the reference takes them in float64
         raise Declined
     return result

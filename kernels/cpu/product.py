@@ -9,15 +9,20 @@ from typing import NamedTuple
 
 from .compiling import inline, routine
 from .copying import copy, transpose
+from .launch import TASKS_A_THREAD
 from .pointers import FLOATS, INDICES, Floats, moved, on_stack
 from .target import LANES
 from .tile import COLUMNS, multiply
 
 DEPTH = 256  # rows of B in a packed panel
 HEIGHT = 264  # rows of C that one packing serves at the most; a multiple of every tile's height
+WIDTH = 256  # columns of C in one block at the most
+CROWDED = 512  # steps of A that lie a multiple of this apart compete for a few sets of the cache, so A is packed too
+BLOCK_ROW = DEPTH + 16
 LEAST_PRODUCTS = 150_000  # multiplications that make a task worth handing to another core
 
 new_panel = on_stack(FLOATS, DEPTH * COLUMNS)
+_new_block = on_stack(FLOATS, HEIGHT * BLOCK_ROW)
 new_offsets = on_stack(INDICES, max(DEPTH, HEIGHT))
 
 
@@ -91,18 +96,41 @@ def product(
     accumulate: bool,
 ) -> None:
     """C = A · B on this thread, added to C if `accumulate`, else to the optional bias. `depth` is at least 1."""
-    panel, step = new_panel(), even_depth(depth)
-    for left in range(0, columns, COLUMNS):
-        width = min(COLUMNS, columns - left)
-        for k in range(0, depth, step):
-            steps, source, source_step = min(step, depth - k), b + (k * b_step + left * b_column), b_step
+    panel, block, step = new_panel(), _new_block(), even_depth(depth)
+    crowded = a_row == 1 and a_step % CROWDED == 0 and columns >= 4 * COLUMNS and rows <= HEIGHT
+    for k in range(0, depth, step):
+        steps, part, part_row, part_step = min(step, depth - k), a + k * a_step, a_row, a_step
+        if crowded:
+            transpose(part, a_step, block, BLOCK_ROW, steps, rows)
+            part, part_row, part_step = block, BLOCK_ROW, 1
+        for left in range(0, columns, COLUMNS):
+            width, source, source_step = min(COLUMNS, columns - left), b + (k * b_step + left * b_column), b_step
             if packing_pays(rows, width, b_step, b_column):
                 pack(source, b_step, b_column, steps, width, panel)
                 source, source_step = panel, COLUMNS
             start, more = moved(bias, left), accumulate or k > 0
             panel_product(
-                rows, width, steps, a + k * a_step, a_row, a_step, source, source_step, c + left, c_row, start, more
+                rows, width, steps, part, part_row, part_step, source, source_step, c + left, c_row, start, more
             )
+
+
+@routine
+def packed_product(
+    rows: int, columns: int, depth: int, a: Floats, a_row: int, b: Floats, c: Floats, bias: Floats, accumulate: bool
+) -> None:
+    """`product` for a B that is packed already, in panels of shape (depth, COLUMNS), and a contiguous C."""
+    a_rows, a_steps, c_rows = new_offsets(), new_offsets(), new_offsets()
+    for k in range(min(depth, DEPTH)):
+        a_steps[k] = k
+    for top in range(0, rows, HEIGHT):
+        height = min(HEIGHT, rows - top)
+        for i in range(height):
+            a_rows[i], c_rows[i] = (top + i) * a_row, (top + i) * columns
+        for left in range(0, columns, COLUMNS):
+            width, start = min(COLUMNS, columns - left), moved(bias, left)
+            for k in range(0, depth, DEPTH):
+                steps, panel, more = min(DEPTH, depth - k), b + (left * depth + k * COLUMNS), accumulate or k > 0
+                multiply(height, width, steps, a + k, a_rows, a_steps, panel, COLUMNS, c + left, c_rows, start, more)
 
 
 class Grid(NamedTuple):
@@ -132,7 +160,22 @@ def grid_for(rows: int, columns: int, depth: int, threads: int, whole: bool = Tr
         bands += 1
     height = -(-rows // bands)
     height += height % 2
-    return Grid(rows, columns, height, COLUMNS, -(-rows // height) * panels)
+    bands, across = -(-rows // height), panels
+    if whole:  # panels that share a block find its A in cache
+        enough = TASKS_A_THREAD * threads if threads > 1 else 1
+        fair = (
+            count
+            for count in range(-(-columns // WIDTH), panels)
+            if bands * count >= enough and bands * count % threads == 0 and _even(panels, count)
+        )
+        across = next(fair, panels)
+    return Grid(rows, columns, height, -(-panels // across) * COLUMNS, bands * across)
+
+
+def _even(panels: int, count: int) -> bool:
+    """Whether `count` blocks of one width take up the panels, with the last at least three quarters full."""
+    each = -(-panels // count)
+    return 4 * (count * each - panels) <= each
 
 
 def _ragged(columns: int, bands: int, threads: int) -> bool:

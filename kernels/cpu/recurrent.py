@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from .. import host
 from .cells import gru_cell, gru_cell_backward, lstm_cell, lstm_cell_backward
-from .compiling import inline
 from .copying import add_to, clear, copy
 from .launch import Task, kernel, share, tasks_for
 from .layout import checked, dense, expect, optional, replaces_op
 from .linear import linear, linear_backward
 from .memory import INT64, Array, empty
-from .pointers import Floats, Indices, given, moved, nothing
-from .product import DEPTH, pack, panel_product
+from .pointers import Floats, Indices, given, nothing
+from .product import pack, packed_product
 from .tile import COLUMNS
 
 
@@ -54,41 +53,6 @@ def _packed(b: Array, b_step: int, b_column: int, depth: int, columns: int) -> A
     return panels
 
 
-@inline
-def _times_packed(
-    rows: int,
-    columns: int,
-    depth: int,
-    a: Floats,
-    a_row: int,
-    panels: Floats,
-    c: Floats,
-    bias: Floats,
-    accumulate: bool,
-) -> None:
-    for left in range(0, columns, COLUMNS):
-        for k in range(0, depth, DEPTH):
-            width, steps, panel = (
-                min(COLUMNS, columns - left),
-                min(DEPTH, depth - k),
-                panels + (left * depth + k * COLUMNS),
-            )
-            panel_product(
-                rows,
-                width,
-                steps,
-                a + k,
-                a_row,
-                1,
-                panel,
-                COLUMNS,
-                c + left,
-                columns,
-                moved(bias, left),
-                accumulate or k > 0,
-            )
-
-
 @kernel
 def _forward(
     task: Task,
@@ -106,7 +70,7 @@ def _forward(
     _, steps, size, width, lengths = s
     start, stop = share(task, s.batch)
     for t in range(steps):
-        _times_packed(stop - start, width, size, h + start * size, size, panels, task.scratch, bias, False)
+        packed_product(stop - start, width, size, h + start * size, size, panels, task.scratch, bias, False)
         for row in range(start, stop):
             at, state, from_h = row * steps + t, row * size, task.scratch + (row - start) * width
             if given(lengths) and t >= lengths[row]:
@@ -168,7 +132,7 @@ def _backward(
                     size, gates, previous + at * size, dh + state, dfrom_x + at * width, dfrom_h + at * width
                 )
         dsums = dfrom_h + (start * steps + t) * width
-        _times_packed(stop - start, size, width, dsums, steps * width, panels, dh + start * size, nothing(), True)
+        packed_product(stop - start, size, width, dsums, steps * width, panels, dh + start * size, nothing(), True)
 
 
 def _state(s: Sequences, start: Array) -> Array:

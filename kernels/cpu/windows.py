@@ -64,3 +64,12 @@ def viewers(geometry: Geometry) -> Array:
     window, tap = np.nonzero(forward >= 0)
     table[forward[window, tap], tap] = window
     return table
+
+
+@functools.lru_cache(maxsize=1024)
+def is_tiling(geometry: Geometry) -> bool:
+    """Whether the windows lie side by side, and cover the input and nothing else."""
+    return all(
+        step == width and size % width == 0 and gap == 1 and padding == (0, 0)
+        for size, width, step, padding, gap in zip(*geometry, strict=True)
+    )

@@ -67,6 +67,9 @@ class Draw:
 
     def window(self, spatial):
         """kernel, stride, padding, dilation: unequal on each axis, and such that a window fits."""
+        if self.pick(True, False, False, False):  # windows that tile the input
+            kernel = tuple(self.pick(*(width for width in (1, 2, 3) if size % width == 0)) for size in spatial)
+            return kernel, kernel, ((0, 0),) * len(spatial), (1,) * len(spatial)
         while True:
             kernel, stride, dilation = (tuple(self.between(1, most) for _ in spatial) for most in (4, 3, 2))
             padding = tuple((self.between(0, 2), self.between(0, 2)) for _ in spatial)
@@ -141,7 +144,16 @@ def stacked_matmul(d):
     return d.data(*lead, rows, depth), d.array(*other, depth, columns)
 
 
+def three_by_three(d):
+    """What Winograd's method takes: enough channels and patches, and no stride."""
+    channels, filters, padding = d.between(16, 70), d.between(16, 70), d.window((9, 9))[2]
+    x = d.data(d.batch(5, 7) and d.between(5, 7), channels, d.between(12, 17), d.between(12, 17))
+    return x, d.array(filters, channels, 3, 3), d.maybe(filters), (1, 1), padding, (1, 1), 1
+
+
 def conv(d):
+    if d.pick(True, False, False, False):
+        return three_by_three(d)
     batch, channels, *spatial = d.image_shape(d.pick(1, 2, 2, 3))
     groups = d.pick(1, 1, 1, 2, 3, channels)
     inputs, outputs = (1, d.pick(1, 1, 2)) if groups == channels else (d.pick(channels, 1), d.size(20, 90))
