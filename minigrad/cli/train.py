@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     existing.add_argument("--overwrite", action="store_true", help="replace the run that DIR holds")
     add("--checkpoint-every", type=positive, default=60, metavar="SECONDS", help="within an epoch (default: 60)")
     add("--tensorboard", action="store_true", help="also write TensorBoard events")
+    add("--film", metavar="FILE", help="film the loss curve beside the weights, as a .gif or (with ffmpeg) an .mp4")
     add_data_options(parser)
 
     add = parser.add_argument_group("your own data").add_argument

@@ -1,6 +1,7 @@
 """`minigrad train`: read the data, build the network, fit it, and leave a directory that can predict."""
 
 import argparse
+import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,11 @@ from minigrad.data.augment import RandomFlip, RandomShift
 from minigrad.data.targets import output_count
 from minigrad.errors import ConfigError, ShapeError, StateError
 from minigrad.train import world
+from minigrad.viz.filming import Film
+from minigrad.viz.movies import check_film_file
+
+SNAPSHOTS = 12  # after the one at the start; they are for the slider of `minigrad report`
+LARGEST_SNAPSHOT = 5_000_000  # parameters
 
 
 @dataclass
@@ -42,12 +48,16 @@ def train(args: argparse.Namespace) -> None:
     """Run the command. Under MPI every rank does, and rank 0 alone prints and writes."""
     started, ranks = time.perf_counter(), world.current()
     with ranks.failing_together():
+        if args.film is not None and ranks.rank == 0:
+            check_film_file(args.film)
         setup = _prepare(args, Path(ranks.agree(str(settings.choose_directory(args)))))
     if ranks.rank == 0:
         _announce(args, setup, ranks.size)
-    summary = _fit(args, setup)
+    # The film is saved only after the model, so that no failure of it can cost the training.
+    film = Film(input_shape=setup.example.shape[1:]) if args.film is not None and ranks.rank == 0 else None
+    summary = _fit(args, setup, film)
     if ranks.rank == 0:
-        _finish(args, setup, summary, started)
+        _finish(args, setup, summary, film, started)
 
 
 def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
@@ -100,17 +110,23 @@ def _announce(args: argparse.Namespace, setup: Setup, ranks: int) -> None:
     print(f"Training {args.model} ({size:,} parameters) on {where}, in batches of {args.batch_size}.", flush=True)
 
 
-def _fit(args: argparse.Namespace, setup: Setup) -> loop.Summary:
+def _fit(args: argparse.Namespace, setup: Setup, film: Film | None) -> loop.Summary:
     problem, classes = setup.problem, setup.problem.target.get("classes")
     changes = {"flip": RandomFlip(), "shift": RandomShift(max(1, setup.example.shape[-1] // 12))}
     batches = problem.train.loader(args.batch_size, shuffle=True, augment=[changes[name] for name in args.augment])
+    steps = args.epochs * len(batches)
     learner = loop.Learner(
         setup.network.model,
         loss_for(problem.target),
-        optim.Adam(lr=schedule.Cosine(args.lr, num_iters=args.epochs * len(batches))),
+        optim.Adam(lr=schedule.Cosine(args.lr, num_iters=steps)),
         metrics=[metrics.Accuracy() if classes else metrics.R2()],
         directory=setup.directory,
     )
+    callbacks = [setup, *([film] if film else []), *([loop.TensorBoard()] if args.tensorboard else [])]
+    if sum(parameter.size for parameter in learner.model.parameters().values()) <= LARGEST_SNAPSHOT:
+        callbacks.append(loop.Snapshots(every=math.ceil(steps / SNAPSHOTS)))
+    about = {"data": setup.config["data"]["name"], "model": networks.short_name(args.model), "seed": args.seed}
+    about |= {"classes": classes} if classes else {f"target_{name}": problem.target[name] for name in ("mean", "std")}
     summary = learner.fit(
         batches,
         problem.held_out.loader(BATCH_SIZE),
@@ -119,8 +135,8 @@ def _fit(args: argparse.Namespace, setup: Setup) -> loop.Summary:
         overwrite=args.overwrite,
         early_stopping=loop.EarlyStopping(args.patience) if args.patience else None,
         checkpoints=loop.Checkpoints(every_seconds=args.checkpoint_every),
-        callbacks=[setup, *([loop.TensorBoard()] if args.tensorboard else [])],
-        about={"data": setup.config["data"]["name"], "model": networks.short_name(args.model), "classes": classes},
+        callbacks=callbacks,
+        about=about,
     )
     # A test set that came with the data must not choose the weights that it then scores.
     if problem.own_split or args.patience:
@@ -128,12 +144,16 @@ def _fit(args: argparse.Namespace, setup: Setup) -> loop.Summary:
     return summary
 
 
-def _finish(args: argparse.Namespace, setup: Setup, summary: loop.Summary, started: float) -> None:
+def _finish(args: argparse.Namespace, setup: Setup, summary: loop.Summary, film: Film | None, started: float) -> None:
     model, problem = setup.network.model, setup.problem
     checkpoint.save(setup.directory / run_directory.WEIGHTS, model)
     scores = score(model, problem.held_out, problem.target)
     chosen = "of the epoch with the lowest held-out loss" if problem.own_split or args.patience else "of the last epoch"
     print(f"Held out: {in_words(scores)}.\nThe model {chosen} is in {setup.directory}.")
+    seconds = round(time.perf_counter() - started, 3)
+    if film is not None:
+        film.save(args.film)
+        print(f"The film is in {args.film}.")
     if args.json:
         facts = {"task": problem.target["task"], "epochs": len(summary.history), "directory": str(setup.directory)}
-        print_json({**scores, "seconds": round(time.perf_counter() - started, 3), "backend": get_backend(), **facts})
+        print_json({**scores, "seconds": seconds, "backend": get_backend(), **facts})

@@ -14,7 +14,8 @@ UNKNOWN = "?"
 
 def printable(text: object) -> str:
     """A user's text, with whatever a terminal would obey or a font cannot draw spelled out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+    text = str(text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shortened(text: object, most: int) -> str:

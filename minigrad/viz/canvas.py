@@ -1,0 +1,108 @@
+"""The one look of all figures. They are made without pyplot, so they need no screen and leave no global state."""
+
+from __future__ import annotations
+
+import functools
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.errors import import_extra
+from minigrad.viz.text import number, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+DPI = 100
+INK, FAINT, RULE = "#1f2933", "#5f6b76", "#e1e5e9"
+# Okabe and Ito's colours, which stay apart in the common kinds of colour blindness.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+DASHES = ("-", "--", ":", "-.")
+
+_STYLE = {
+    "font.size": 9,
+    "text.color": INK,
+    "axes.edgecolor": FAINT,
+    "axes.labelcolor": FAINT,
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "xtick.color": FAINT,
+    "ytick.color": FAINT,
+    "grid.color": RULE,
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+}
+
+
+def require_matplotlib(purpose: str = "Drawing") -> None:
+    """Say what to install, if it is missing."""
+    import_extra("matplotlib", "viz", purpose)
+
+
+@contextmanager
+def drawing(width: float, height: float, constrained: bool = True) -> Iterator[Figure]:
+    """A new figure of so many inches. What the block draws has minigrad's style, whatever the user's is."""
+    require_matplotlib()
+    from matplotlib import style
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    with style.context(["default", _STYLE]):
+        figure = _figure_class()((width, height), DPI, layout="constrained" if constrained else "none")
+        FigureCanvasAgg(figure)
+        yield figure
+
+
+@functools.cache
+def _figure_class() -> type[Figure]:
+    from matplotlib.figure import Figure
+
+    class Picture(Figure):
+        def _repr_png_(self) -> bytes:
+            """Jupyter shows a plain Figure only once pyplot has been used."""
+            self.savefig(file := io.BytesIO(), format="png")
+            return file.getvalue()
+
+    return Picture
+
+
+def literal(text: object, most: int = 40) -> str:
+    """A user's text for a label. Matplotlib would read `$...$` as a formula, and drop `_name` from a legend."""
+    text = shortened(text, most).replace("$", r"\$")
+    return " " * text.startswith("_") + text
+
+
+def colour(index: int) -> str:
+    """The colour of the `index`th curve or run."""
+    return COLOURS[index % len(COLOURS)]
+
+
+def finish_chart(axes: Axes, title: str, x_label: str, log_if_wide: Sequence[Any] = ()) -> None:
+    """Title, grid and ticks. The y axis is logarithmic if the values given are positive and span a factor of 30."""
+    from matplotlib import ticker
+
+    axes.set_title(literal(title))
+    axes.set_xlabel(x_label)
+    axes.grid(True)
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+    values = np.concatenate([np.ravel(each) for each in (*log_if_wide, [])])
+    values = values[np.isfinite(values) & (values != 0)]
+    if values.size and 0 < 30 * values.min() < values.max():
+        axes.set_yscale("log", nonpositive="mask")
+        label_powers(axes.yaxis)
+
+
+def label_powers(axis: Any) -> None:
+    """Plain numbers on a logarithmic axis."""
+    from matplotlib import ticker
+
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: number(value)))
+    axis.set_minor_locator(ticker.NullLocator())

@@ -1,0 +1,174 @@
+"""A parameter as a grid of signed, coloured cells: how it is laid out, and its pixels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minigrad.backend.arrays import Array, to_numpy
+from minigrad.errors import ConfigError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+LEVELS = 15  # of each sign. The eye tells no more apart, and few colours keep films and reports small.
+MOST_ROWS, MOST_COLUMNS = 96, 128  # of cells; the rest of a larger parameter is left out
+MOST_TILES = 64
+VECTOR_WIDTH = 64
+
+# Blue for negative and orange for positive: every common kind of colour blindness keeps those two apart.
+_STOPS = np.array([[8, 58, 122], [74, 148, 204], [248, 248, 246], [240, 148, 56], [150, 52, 4]])
+_SIGNED = np.stack([np.interp(np.linspace(0, 4, 2 * LEVELS + 1), range(5), stops) for stops in _STOPS.T], axis=1)
+PALETTE = np.concatenate([_SIGNED.round(), [[176, 183, 190], [255, 255, 255], [0, 0, 0]]]).astype(np.uint8)
+_GAP, _EMPTY, _NOT_FINITE = range(2 * LEVELS + 1, 2 * LEVELS + 4)
+
+
+class Grid(NamedTuple):
+    """Some tiles, in rows of `across`. A matrix is one tile, and each filter of a convolution is one."""
+
+    tiles: Array  # (tiles, height, width), or with a last axis of red, green and blue
+    across: int
+    shape: tuple[int, ...]  # the parameter's
+    note: str = ""  # how it is drawn, if not plainly and whole
+
+    @property
+    def rows(self) -> int:
+        return -(-len(self.tiles) // self.across) * self.tiles.shape[1]
+
+    @property
+    def columns(self) -> int:
+        return self.across * self.tiles.shape[2]
+
+    @property
+    def is_vector(self) -> bool:
+        return len(self.shape) < 2
+
+
+def as_grid(array: Any, image_shape: Sequence[int] | None = None) -> Grid:
+    """Lay out a parameter. Only the part that is drawn leaves the GPU.
+
+    With `image_shape`, (C, H, W), a matrix is drawn as one image for each row.
+    """
+    shape = tuple(array.shape)
+    if len(shape) < 2:
+        values = _host(array.reshape(-1)[: VECTOR_WIDTH * 8])
+        note = f"first {values.size}" * (values.size < array.size)
+        # Each cell is a tile, so that the last row may be short.
+        return Grid(
+            values.reshape(-1, 1, 1), math.ceil(values.size / math.ceil(values.size / VECTOR_WIDTH)), shape, note
+        )
+    if len(shape) == 2 and image_shape is None:
+        values = _host(array[:MOST_ROWS, :MOST_COLUMNS])
+        return Grid(values[None], 1, shape, "first {} × {}".format(*values.shape) * (values.size < array.size))
+    if len(shape) == 2:
+        assert image_shape is not None
+        return _filters(array[:MOST_TILES].reshape(-1, *image_shape), shape, "rows as images")
+    height = shape[-2] if len(shape) > 3 else 1
+    return _filters(array[:MOST_TILES].reshape(min(shape[0], MOST_TILES), -1, height, shape[-1]), shape, "filters")
+
+
+def _filters(filters: Any, shape: tuple[int, ...], what: str) -> Grid:
+    count, channels, height, width = filters.shape
+    coloured = channels == 3 and height > 1 and len(shape) != 5
+    if channels == 1 or coloured:
+        count = min(count, max(4, 2 * MOST_ROWS * MOST_COLUMNS // (height * width)))
+        values = _host(filters[:count])
+        tiles = values.transpose(0, 2, 3, 1) if coloured else values[:, 0]
+        across = count
+        if count * width > 24:  # about twice as wide as high, and with a full last row where that is possible
+            ideal = math.sqrt(2 * count * height / width)
+            across = min(range(1, count + 1), key=lambda n: abs(math.log(n / ideal)) + 0.3 * (count % n > 0))
+        some = f"first {count} " * (count < shape[0])
+        return Grid(tiles, across, shape, f"{some}{what}" + " in RGB" * coloured)
+    down, across = min(count, max(1, 36 // height)), min(channels, max(1, 64 // width))
+    some = f"first {down} × {across}" if (down, across) != (shape[0], channels) else "outputs × inputs"
+    return Grid(_host(filters[:down, :across]).reshape(-1, height, width), across, shape, f"{some} {what}")
+
+
+def _host(array: Any) -> Array:
+    with np.errstate(over="ignore"):
+        return np.array(to_numpy(array), np.float32)
+
+
+def as_grids(arrays: Mapping[str, Any], input_shape: Sequence[int] | None = None) -> dict[str, Grid]:
+    """Grids by path. The first weight is drawn as images if it is a matrix that reads images of `input_shape`."""
+    image = (1, *input_shape) if input_shape is not None and len(input_shape) == 2 else input_shape
+    first = next((array for array in arrays.values() if array.ndim > 1), None)
+    fits = image is not None and len(image) == 3 and first is not None and first.shape[1:] == (math.prod(image),)
+    return {path: as_grid(a, image if fits and a is first else None) for path, a in arrays.items() if a.size}
+
+
+def check_input_shape(shape: Any) -> None:
+    """Refuse what is neither None nor the shape of a sample."""
+    sizes = shape if isinstance(shape, tuple | list) else [1 if shape is None else None]
+    if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
+        raise ConfigError(f"`input_shape` is the shape of one sample, such as (1, 28, 28), not {shape!r}.")
+
+
+def matching(paths: Sequence[str], only: str | Sequence[str] | None) -> list[str]:
+    """The paths that a pattern such as `blocks.0` or `*.weight` chooses, as for an optimizer's groups."""
+    if only is None:
+        return list(paths)
+    chosen = set()
+    for pattern in only if isinstance(only, tuple | list) and only else [only]:
+        found = [path for path in paths if fnmatchcase(path, str(pattern)) or fnmatchcase(path, f"{pattern}.*")]
+        if not found:
+            some = ", ".join(paths[:6]) + ", ..." * (len(paths) > 6)
+            raise ConfigError(f"The pattern {pattern!r} matches no parameter. There are: {some}.")
+        chosen.update(found)
+    return [path for path in paths if path in chosen]
+
+
+def spread(items: Sequence[Any], most: int) -> list[Any]:
+    """At most so many items at even distances, with the first and the last among them."""
+    return [items[i] for i in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
+
+
+def colour_limit(*grids: Grid) -> float:
+    """The size that gets the strongest colour. A few outliers may lie beyond it, lest they bleach all the rest."""
+    sizes = [np.abs(grid.tiles[np.isfinite(grid.tiles)]) for grid in grids]
+    limits = [
+        float(np.quantile(each, 0.995) or each.max() if each.size > 400 else each.max(initial=0)) for each in sizes
+    ]
+    return max(limits)
+
+
+def change(grid: Grid, start: Grid) -> Grid:
+    """How far each cell has moved."""
+    with np.errstate(all="ignore"):
+        return grid._replace(tiles=grid.tiles - start.tiles)
+
+
+def zoom_and_gap(grid: Grid) -> tuple[int, int]:
+    """Pixels for a cell, and between two tiles: small filters are enlarged so that the lines between them stay thin."""
+    if grid.is_vector or len(grid.tiles) == 1:
+        return 1, 0
+    return max(1, 12 // max(grid.tiles.shape[1:3])), 1
+
+
+def paint(grid: Grid, limit: float) -> Image:
+    """The grid's pixels. What is not finite is black."""
+    from PIL import Image
+
+    finite = np.isfinite(grid.tiles)
+    signed = np.clip(np.where(finite, grid.tiles, 0).astype(np.float64) / (limit or 1), -1, 1)
+    coloured = grid.tiles.ndim == 4
+    codes = np.where(finite, (signed + 1) * (127.5 if coloured else LEVELS), 0 if coloured else _NOT_FINITE).round()
+    zoom, gap = zoom_and_gap(grid)
+    codes = codes.astype(np.uint8).repeat(zoom, axis=1).repeat(zoom, axis=2)
+
+    count, height, width, *channels = codes.shape
+    down = -(-count // grid.across)
+    cells = np.full((down * grid.across, height + gap, width + gap, *channels), 255 if coloured else _EMPTY, np.uint8)
+    cells[:count] = 255 if coloured else _GAP
+    cells[:count, :height, :width] = codes
+    rows = cells.reshape(down, grid.across, *cells.shape[1:]).swapaxes(1, 2)
+    pixels = rows.reshape(down * (height + gap), grid.across * (width + gap), *channels)
+    image = Image.fromarray(pixels[: len(pixels) - gap, : pixels.shape[1] - gap])
+    if not coloured:
+        image.putpalette(PALETTE.tobytes())
+    return image
