@@ -73,6 +73,7 @@ class Operand:
     __truediv__, __rtruediv__ = _operators(np.divide)
     __floordiv__, __rfloordiv__ = _operators(np.floor_divide)
     __mod__, __rmod__ = _operators(np.remainder)
+    __divmod__, __rdivmod__ = _operators(np.divmod)
     __pow__, __rpow__ = _operators(np.power)
     __matmul__, __rmatmul__ = _operators(np.matmul)
     __and__, __rand__ = _operators(np.bitwise_and)
@@ -89,7 +90,7 @@ class Operand:
     all, any, nonzero, cumsum, cumprod = map(_method, (np.all, np.any, np.nonzero, np.cumsum, np.cumprod))
     ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
     take, repeat, diagonal, trace = map(_method, (np.take, np.repeat, np.diagonal, np.trace))
-    dot, round, copy = map(_method, (np.dot, np.round, np.copy))
+    dot, round, copy, conj = map(_method, (np.dot, np.round, np.copy, np.conjugate))
 
     def __eq__(self, other: Any) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else np.equal(self._array, other)
@@ -128,14 +129,17 @@ class Operand:
     def mT(self) -> Any:
         return np.swapaxes(self._array, -1, -2)
 
-    def reshape(self, *shape: Any) -> Any:
-        return np.reshape(self._array, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, order: Any = "C") -> Any:
+        return np.reshape(self._array, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self._array, axes[0] if len(axes) == 1 else axes or None)
 
     def clip(self, min: Any = None, max: Any = None) -> Any:
         return np.clip(self._array, min, max)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Any:
+        return np.compress(condition, self._array, axis)
 
     def __getitem__(self, index: Any) -> Any:
         raise NotImplementedError

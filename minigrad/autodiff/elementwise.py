@@ -1,14 +1,15 @@
 """NumPy's ufuncs and other element-by-element functions on Tensors."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autodiff.overrides import OVERRIDES, override
-from minigrad.autodiff.pairs import Pair, is_float, pair
+from minigrad.autodiff.pairs import Pair, pair
 from minigrad.autodiff.tensor import FOLLOWED, Tensor, made, value
-from minigrad.backend.arrays import Array, as_features, beside, xp
+from minigrad.backend.arrays import Array, as_features, beside, is_float, xp
 from minigrad.operands import Operand, leaves
 from minigrad.ops import activations, arithmetic, linear
 from minigrad.parameter import operand
@@ -44,6 +45,11 @@ def _on_operands(joined: Any) -> Any:
     )
 
 
+def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    a, b = array_like(a, b), array_like(b, a)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
+
+
 _LISTS = (list, tuple)
 
 for _ufunc, _backward in arithmetic.UNARY.items():
@@ -52,6 +58,9 @@ for _ufunc, _backwards in arithmetic.BINARY.items():
     OVERRIDES[_ufunc] = _on_operands(pair(_add if _ufunc is np.add else _ufunc, *_backwards, name=_ufunc.__name__))
 for _ufunc in EXACT:
     OVERRIDES[_ufunc] = Pair(_ufunc.__name__, _ufunc, None)
+for _ufunc in (*arithmetic.BINARY, *EXACT):
+    if _ufunc.nin == 2:
+        OVERRIDES[_ufunc.outer] = partial(_outer, _ufunc)
 OVERRIDES.update(
     {new: OVERRIDES[old] for new, old in [(np.fabs, np.abs), (np.radians, np.deg2rad), (np.degrees, np.rad2deg)]}
 )
@@ -113,7 +122,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 
 @override(np.copy)
-def _copy(a: Any) -> Any:
+def _copy(a: Any, order: str = "K") -> Any:
     return a  # nothing can change a Tensor
 
 
@@ -138,6 +147,15 @@ def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
 def _sinc(x: Any) -> Any:
     angle = np.pi * where(x == 0, 1, x)
     return where(x == 0, 1, np.sin(angle) / angle)
+
+
+@override(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    x = array_like(x, p)
+    y = np.zeros_like(x)
+    for coefficient in array_like(p, x):
+        y = y * x + coefficient
+    return y
 
 
 @override(np.nan_to_num)

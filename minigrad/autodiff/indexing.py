@@ -139,6 +139,9 @@ def _rot90(m: Any, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Any:
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise UnsupportedError(f"numpy.pad has no derivative on the tape for mode={mode!r}.")
+    if isinstance(pad_width, dict):
+        by_axis = {normalize_axis_index(axis, array.ndim): width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(array.ndim)]
     widths = np.broadcast_to(pad_width, (array.ndim, 2))
     if (widths < 0).any():
         raise ConfigError(f"numpy.pad cannot pad by a negative width: {pad_width!r}.")

@@ -32,13 +32,16 @@ def run_override(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
             f"{_name(function)} has no derivative on the tape. Write it with other functions, register one with "
             "autodiff.pair, or pass `tensor.data` if no gradient should flow through it."
         )
+    if "out" in kwargs and kwargs["out"] is None:
+        kwargs = {name: setting for name, setting in kwargs.items() if name != "out"}
     try:
         return OVERRIDES[function](*args, **kwargs)
     except TypeError as error:
         # Only a call that never began, because of an argument that the override lacks, has no deeper frame.
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
-        raise UnsupportedError(f"{_name(function)} cannot take these arguments on the tape: {error}.") from None
+        problem = str(error).partition("() ")[2] or error  # without the override's own name
+        raise UnsupportedError(f"{_name(function)} cannot take these arguments on the tape: it {problem}.") from None
     except (ValueError, IndexError) as error:
         if type(error) not in _OWN_ERRORS:
             raise

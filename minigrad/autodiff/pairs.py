@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad.autodiff.overrides import OVERRIDES
 from minigrad.autodiff.tensor import FOLLOWED, Step, Tensor, as_array, made
-from minigrad.backend.arrays import xp
+from minigrad.backend.arrays import is_float, xp
 from minigrad.errors import InputTypeError, UnsupportedError
 from minigrad.operands import Operand
 from minigrad.parameter import operand
@@ -99,11 +99,6 @@ def pair(
     if overrides is not None:
         OVERRIDES[overrides] = joined
     return joined
-
-
-def is_float(x: Any) -> bool:
-    """Whether `x` is an array that can have a gradient."""
-    return hasattr(x, "dtype") and x.dtype.kind == "f"
 
 
 def filled(dys: Sequence[Any], ys: Sequence[Any]) -> list[Any]:

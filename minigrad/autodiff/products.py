@@ -1,5 +1,6 @@
 """Matrix products, `einsum` and `numpy.linalg` on Tensors. Every product comes down to the one pair `matmul`."""
 
+import functools
 from collections import Counter
 from itertools import combinations
 from math import prod
@@ -52,7 +53,7 @@ def matmul(a: Any, b: Any) -> Any:
 @override(np.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = _alike(a, b)
-    of_a, of_b = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
+    of_a, of_b = (range(a.ndim - axes, a.ndim), range(axes)) if np.isscalar(axes) else axes
     of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
     if [a.shape[i] for i in of_a] != [b.shape[i] for i in of_b]:
         raise ShapeError(f"Cannot sum axes {of_a} of shape {a.shape} against axes {of_b} of shape {b.shape}.")
@@ -90,6 +91,20 @@ OVERRIDES[np.inner] = lambda a, b: _tensordot(a, b, (-1, -1)) if np.ndim(a) and 
 OVERRIDES[np.outer] = lambda a, b: np.multiply(np.reshape(a, (-1, 1)), np.ravel(b))
 OVERRIDES[np.vdot] = lambda a, b: matmul(np.ravel(a), np.ravel(b))
 OVERRIDES[np.vecdot] = lambda a, b, axis=-1: total(np.moveaxis(a, axis, -1) * np.moveaxis(b, axis, -1), -1)
+OVERRIDES.update({getattr(np.linalg, name): OVERRIDES[getattr(np, name)] for name in ("outer", "vecdot", "tensordot")})
+OVERRIDES[np.linalg.multi_dot] = lambda arrays: functools.reduce(matmul, arrays)
+
+
+@override(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: int) -> Any:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ShapeError(f"matrix_power needs square matrices, but got shape {a.shape}.")
+    if n < 0:
+        return _matrix_power(np.linalg.inv(a), -n)
+    if n < 2:
+        return a if n else broadcast_to(np.eye(a.shape[-1], dtype=a.dtype, like=a), a.shape)
+    half = _matrix_power(matmul(a, a), n // 2)
+    return matmul(half, a) if n % 2 else half
 
 
 class SignAndLog(NamedTuple):

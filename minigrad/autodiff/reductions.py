@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from minigrad.autodiff.elementwise import astype, floats, stop_gradient, where
+from minigrad.autodiff.elementwise import array_like, astype, floats, stop_gradient, where
 from minigrad.autodiff.indexing import getitem, take_along_axis
 from minigrad.autodiff.overrides import OVERRIDES, override
 from minigrad.autodiff.pairs import Function, Pair, pair
-from minigrad.autodiff.shapes import reshape
+from minigrad.autodiff.shapes import broadcast_to, concatenate, reshape
 from minigrad.autodiff.tensor import value
 from minigrad.backend.arrays import xp
 from minigrad.errors import UnsupportedError
@@ -89,14 +89,15 @@ OVERRIDES.update({np.argmax: _position("argmax"), np.argmin: _position("argmin")
 
 
 @override(np.var)
-def _var(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+def _var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+    a = a if dtype is None else astype(a, dtype)
     count = prod(a.shape[i] for i in axes_of(a, axis))
     return total(np.square(a - mean(a, axis, keepdims=True)), axis, keepdims=keepdims) / (count - ddof)
 
 
 @override(np.std)
-def _std(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    return _root(_var(a, axis, ddof=ddof, keepdims=keepdims), 2)
+def _std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+    return _root(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims), 2)
 
 
 @override(np.average)
@@ -127,6 +128,19 @@ def _nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 @override(np.nanmean)
 def _nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return _nansum(a, axis, keepdims=keepdims) / total(~np.isnan(a), axis, a.dtype, keepdims=keepdims)
+
+
+def _passing_over_nan(extreme: Function, loser: float) -> Function:
+    def find(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        missing = np.isnan(a)
+        y = extreme(where(missing, loser, a), axis, keepdims=keepdims)
+        return where(missing.all(axis, keepdims=keepdims), np.nan, y)
+
+    return find
+
+
+OVERRIDES.update({np.nanmax: _passing_over_nan(largest, -np.inf), np.nanmin: _passing_over_nan(smallest, np.inf)})
+OVERRIDES[np.logaddexp.reduce] = lambda a, axis=0, keepdims=False: logsumexp(a, axis, keepdims)
 
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
@@ -174,16 +188,22 @@ def _sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: boo
 
 
 @override(np.median)
-def _median(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
-    ordered = _sort(a, axis) if axis is None else np.moveaxis(_sort(a, axis), axis, 0)
+def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    axes = axes_of(a, axis)
+    moved = np.moveaxis(a, axes, range(len(axes)))
+    ordered = _sort(reshape(moved, (prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :])), 0)
     y = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
     y = where(np.isnan(ordered[-1]), np.nan, y)  # NaN sorts last
-    return np.expand_dims(y, axes_of(a, axis)) if keepdims else y
+    return np.expand_dims(y, axes) if keepdims else y
 
 
 @override(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
-    before = (slice(None),) * normalize_axis_index(axis, a.ndim)
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    axis = normalize_axis_index(axis, a.ndim)
+    before, edge = (slice(None),) * axis, (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+    parts = [array_like(part, a) for part in (prepend, a, append) if part is not None]
+    if n and len(parts) > 1:
+        a = concatenate([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):
         a = getitem(a, (*before, slice(1, None))) - getitem(a, (*before, slice(-1)))
     return a

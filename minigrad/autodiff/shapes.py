@@ -9,7 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from minigrad.autodiff.elementwise import array_like
 from minigrad.autodiff.overrides import OVERRIDES, override
 from minigrad.autodiff.pairs import Function, pair
-from minigrad.errors import ShapeError
+from minigrad.errors import ShapeError, UnsupportedError
+from minigrad.operands import leaves, with_leaves
 from minigrad.ops import shapes as ops
 
 _reshape = pair(ops.reshape, lambda dy, y, x, shape: ops.reshape(dy, x.shape))
@@ -36,6 +37,8 @@ def _outline(a: Any) -> Any:
 def reshape(a: Any, shape: Any, order: str = "C") -> Any:
     if order == "F":
         return transpose(reshape(transpose(a), integers(shape)[::-1]))
+    if order != "C":
+        raise UnsupportedError(f"order={order!r} depends on how an array lies in memory. On the tape, pass 'C' or 'F'.")
     return _reshape(a, integers(shape))
 
 
@@ -153,6 +156,24 @@ OVERRIDES[np.dstack] = lambda tup: concatenate([np.atleast_3d(a) for a in _array
 OVERRIDES[np.column_stack] = lambda tup: concatenate(
     [a if a.ndim > 1 else reshape(a, (-1, 1)) for a in _arrays(tup)], 1
 )
+
+
+@override(np.block)
+def _block(arrays: Any) -> Any:
+    def depth(part: Any) -> int:
+        return 1 + depth(part[0]) if isinstance(part, list) else 0
+
+    blocks = _arrays(leaves(arrays))
+    rank = max(depth(arrays), *(a.ndim for a in blocks))
+
+    def joined(part: Any) -> Any:
+        if not isinstance(part, list):
+            return reshape(part, (1,) * (rank - part.ndim) + part.shape)
+        if len({depth(item) for item in part}) > 1:
+            raise ShapeError("np.block needs every array inside the same number of lists.")
+        return concatenate(map(joined, part), -depth(part))
+
+    return joined(with_leaves(arrays, blocks))
 
 
 @override(np.array_split)

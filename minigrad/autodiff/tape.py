@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from minigrad.autodiff.overrides import OVERRIDES
-from minigrad.autodiff.pairs import filled, is_float
+from minigrad.autodiff.pairs import filled
 from minigrad.autodiff.tensor import PARAMETER, Step, Tensor, made, value
-from minigrad.backend.arrays import Array
+from minigrad.backend.arrays import Array, is_float
 from minigrad.errors import ShapeError, StateError
 from minigrad.module import Module, inference, walk
 from minigrad.operands import Recorder, leaves, map_leaves, recorder, with_leaves

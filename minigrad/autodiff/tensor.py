@@ -133,14 +133,18 @@ class Tensor(Operand):
             )
         if self.sources:
             raise UnsupportedError(
-                "A Tensor cannot become a plain array: its gradient would be lost. Join Tensors with np.stack, not "
-                "np.array; call a layer as `layer(x)`, not `layer.forward(x)`; or take `.data` to leave the tape."
+                "A Tensor cannot become a plain array: its gradient would be lost. Write np.stack, not np.array; "
+                "`a @ x`, not `a.dot(x)`; `layer(x)`, not `layer.forward(x)`; or take `.data` to leave the tape."
             )
         return np.array(self.data, dtype, copy=copy)
 
     def item(self) -> Any:
         """The one number that it holds, off the tape."""
         return self._read().item()
+
+    def tolist(self) -> Any:
+        """Its numbers as nested lists, off the tape."""
+        return self._read().tolist()
 
     def __float__(self) -> float:
         if self.sources and recorder.get() is not None:

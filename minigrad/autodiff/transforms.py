@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.pairs import Function, is_float
+from minigrad.autodiff.pairs import Function
 from minigrad.autodiff.tape import Tape, run_on, seeds
 from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate, made, refuse_nesting, value
-from minigrad.backend.arrays import as_features, xp
+from minigrad.backend.arrays import as_features, is_float, xp
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, UnsupportedError
 from minigrad.module import Module
 from minigrad.operands import leaves, map_leaves, with_leaves

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from minigrad.autodiff.elementwise import floats
-from minigrad.autodiff.pairs import is_float
 from minigrad.autodiff.tape import Tape, run_on, seeds
 from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate, made
 from minigrad.autodiff.tensor import value as array_of
-from minigrad.backend.arrays import beside
+from minigrad.backend.arrays import beside, is_float
 from minigrad.errors import UnsupportedError
 from minigrad.module import Module, walk
 from minigrad.operands import Operand, map_leaves, recorder

@@ -70,6 +70,8 @@ UFUNCS = [
     "np.float_power(positive(x), 1.5)",
     "np.heaviside(x, z) * x",
     "(1 - x) / 3 + 2 / positive(x) - -x + abs(+x) + x % 0.7 + x // 0.7 + sum(np.divmod(x, 0.3))",
+    "np.subtract.outer(u, x[0, 0]) * np.multiply.outer(u, [1, 2, 3, 4]) * np.less.outer(u, r[0, 0])",
+    "np.polyval([1, -2, 3], x) + np.polyval(r[0, 0], z) + divmod(x, 0.3)[1] + x.conj().copy('C').sum(out=None)",
     "x * [1, 2, 3, 4] + np.round(x, 1)",
     "np.where(x > r, x, z) + np.where(x < 0, 1.5, r) + np.where(z > 0, x, [1.0, 2, 3, 4])",
     "x * ((x >= 0) & (z <= 1) | ~(x != z) ^ (x == r)) * np.logical_or(x > 0, np.logical_not(z > 0))",
@@ -97,7 +99,10 @@ REDUCTIONS = [
     "x * x.argmax() + (x > 0).sum()",
     "np.sort(x) + np.sort(x, 1) * np.argsort(z, 1)",
     "np.median(x, 1, keepdims=True) + np.median(x, 2)[..., None]",
+    "np.median(x, (1, 2)) + np.median(x[:, 0], -1) + np.median(x[0]) + np.std(x, (1, 2), np.float64)",
+    "np.nanmax(np.where(x == x.max(1, keepdims=True), np.nan, x), 1) + np.nanmin(z, 1) + np.logaddexp.reduce(x, 1)",
     "np.diff(x, 2)",
+    "np.diff(x, prepend=0.5) + np.diff(x, axis=1, append=r)",
     *(f"np.linalg.norm(x, {order}, -1)" for order in ("None", "0", "1", "3", "np.inf", "-np.inf")),
     *(f"np.linalg.norm(x, {order}, (1, 2), True)" for order in ("'fro'", "1", "-np.inf")),
     "np.linalg.norm(x) + np.linalg.vector_norm(x, axis=(1, 2)) + F.logsumexp(x, (1, 2))",
@@ -115,6 +120,7 @@ SHAPING = [
     "np.concatenate([x, u], None)",
     "np.stack([x, z], -2) + np.stack([z, x, x], 1).sum()",
     "np.hstack([x, r])[:, 1:] + np.vstack([x, z])[len(x) :] + np.dstack([x, z])[..., 2:6] + np.append(r, x, 1)[:, :3]",
+    "np.block([[x, m], [r, r[..., :3]]]) + np.block([u[0], u[0, 0]])",
     "np.column_stack([u, u[:, 0]])",
     "np.split(x, 2, -1)[1] + np.split(x, [1, 3], 2)[1] + np.array_split(x, 3, 2)[0] + np.split(x, [3, 1, 3], 2)[2]",
     "np.hsplit(x, 3)[2] + np.dsplit(x, 4)[1] + np.vsplit(x, 1)[0]",
@@ -128,6 +134,7 @@ SHAPING = [
         for mode in ["constant", "edge", "reflect", "symmetric", "wrap"]
     ),
     "np.pad(x, 1, constant_values=2.5) + np.pad(x, 1, constant_values=(1, 2))",
+    "x.reshape(len(x), 12, order='F') + x.compress([1, 0, 1], 1).reshape(-1, 8)[:, :1]",
     "np.tril(x) + np.triu(z, 1) + np.tril(x, -2)",
     "np.diagonal(x, 1, 1, 2) + np.diagonal(x, 0, 2, 1) + np.trace(x, -1, 1, 2)[:, None]",
     "np.diag(u[0], 1) + np.diag(m[0]).sum()",
@@ -165,6 +172,8 @@ PRODUCTS = [
     "np.einsum('bii->bi', m) + np.einsum('bij->bi', x) + np.einsum('bii,bij->bi', m, x) + np.einsum('ii', m[0])",
     "F.einsum('bij,bij->bij', x, r) + np.einsum('...j,j->...j', x, r[0, 0]) + np.einsum('i,bj->bij', m[0, 0], r[:, 0])",
     "np.linalg.det(m)",
+    "np.linalg.matrix_power(m, 3) + np.linalg.matrix_power(m, 0) + np.linalg.multi_dot([m[0], x[0], z[0].T])",
+    "np.linalg.outer(u[0, :3], m[0, 0]) + np.linalg.vecdot(x, z)[:, None] + np.tensordot(m, m[0], np.int64(1))",
 ]
 
 FUNCTIONAL = [
@@ -228,6 +237,7 @@ UNEXPORTABLE = [
         "dtype=m.dtype), u[0, :3])[:, None]"
     ),
     "np.linalg.solve(m[0] @ m[0].T + m[1] @ m[1].T, x)",
+    "np.linalg.matrix_power(m, -2)",
     "np.linalg.slogdet(m).logabsdet * np.linalg.slogdet(m)[0]",
     "np.linalg.cholesky(x @ x.mT + np.eye(3, dtype=x.dtype))",
     "x * np.isclose(x, z, atol=1) * np.searchsorted(np.sort(z[0, 0]), x)",

@@ -149,6 +149,8 @@ def assign_to_tensor(x):
         (lambda x: np.exp(x, where=False), "exp.*where"),
         (lambda x: np.pad(x, 1, "median"), "median"),
         (lambda x: np.linalg.norm(np.outer(x, x), "nuc"), "nuc"),
+        (lambda x: np.outer(x, x).T.ravel("K"), "order='K'"),
+        (lambda x: np.ones(2).dot(x), "a @ x"),
         (np.asarray, "gradient would be lost"),
         (lambda x: np.array([x[0], x[1]]), "gradient would be lost"),
         (lambda x: nn.ReLU().forward(x), r"layer\(x\)"),
