@@ -71,6 +71,7 @@ def test_dates(read, cells):
 
 
 def test_a_spreadsheets_day_numbers_are_dates_where_the_name_says_so(read):
+    assert read("When,b\n45322,1\n")["When"] == ["2024-01-31T00:00:00"]
     assert read("date,price\n45322.5,45322\n") == {"date": ["2024-01-31T12:00:00"], "price": [45322]}
 
 
@@ -139,6 +140,8 @@ def test_doubts_are_settled_by_options_by_other_columns_and_by_the_separator(rea
         "```csv\na,b,c\n1.5,x,2\n3,y,4\n```\n",
         ",a,b,c\n0,1.5,x,2\n1,3,y,4\n",
         "a,b,c\nkg,,cm\n1.5,x,2\n3,y,4\n",
+        "a,b,c\n-,,-\n1.5,x,2\n3,y,4\n",
+        "| a | b | c |\n|:---|---|---:|\n| 1.5 | x | 2 |\n| 3 | y | 4 |\n",
         "a,b,c\n1.5,x,2\na,b,c\n# a comment\n3,y,4\n",
         "a,b,c\n1.5,x,2\n3,y,4\n4.5,Total,6\n\nSource: our shop,,\n",
         'a , b , c\n 1.5 , "x" , 2,\n3,\x1b[31my\x1b[0m\0,4,\n,,\n',
@@ -170,3 +173,13 @@ def test_limits_are_checked_before_the_rows_are_read(read, monkeypatch, home, li
     monkeypatch.delattr(layout, "_data_rows")
     with pytest.raises(mg.MinigradError, match="past the limit"):
         read("a,b,c\n1,2,3\n")
+
+
+def test_a_table_far_too_wide_is_refused_from_a_few_of_its_cells(read, monkeypatch):
+    monkeypatch.setattr(layout, "MOST_COLUMNS", 10)
+    monkeypatch.setattr(layout, "HEAD_CELLS", 50)
+    seen = []
+    monkeypatch.setattr(layout, "tidy", lambda cell: seen.append(cell) or cell)
+    with pytest.raises(mg.MinigradError, match="too many columns"):
+        read(",".join(f"c{place}" for place in range(1000)) + "\n" + ("1," * 999 + "1\n") * 50)
+    assert len(seen) < 1000

@@ -21,8 +21,10 @@ MOST_COLUMNS = 10_000
 MOST_CELLS = 50_000_000
 SEPARATORS = "\t;|,"  # where two fit, the earlier wins: commas also stand inside numbers
 HEAD_ROWS = 100  # the header is among these
+HEAD_CELLS = 50_000  # wide rows end the search sooner
 
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|suma|somme)\W*", re.IGNORECASE)
+_DASHES = re.compile(r"[-–—=:]+")
 _BRACKETED = re.compile(r"[(\[]\D*[)\]]")
 
 
@@ -128,10 +130,13 @@ def _rows(text: str, separator: str, path: PathLike | None = None) -> Iterator[R
 
 
 def _head(text: str, separator: str) -> list[Row]:
-    """The first rows, tidied and without empty cells at their ends."""
-    return [
-        Row(row.number, _trimmed(row.cells)) for row in itertools.islice(_rows(text[: 2**21], separator), HEAD_ROWS)
-    ]
+    """The first rows, tidied and without empty cells at their ends. Of a row past the limit, enough to see that."""
+    head, cells = [], 0
+    for row in itertools.islice(_rows(text[: 2**21], separator), HEAD_ROWS):
+        head.append(Row(row.number, _trimmed(row.cells[: MOST_COLUMNS + 1])))
+        if (cells := cells + len(head[-1].cells)) > HEAD_CELLS:
+            break
+    return head
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -189,8 +194,9 @@ def _find_header(head: list[Row], keys: set[str]) -> Row:
 def _check_header(path: PathLike, header: Row, keys: set[str], lines: int) -> None:
     width = len(header.cells)
     if width > MOST_COLUMNS or width * (lines - header.number) > MOST_CELLS:
+        size = "too many columns" if width > MOST_COLUMNS else f"{width:,} columns and {lines:,} lines"
         raise DataError(
-            f"{path} has {width:,} columns and {lines:,} lines, past the limits of {MOST_COLUMNS:,} columns "
+            f"{path} has {size}, past the limits of {MOST_COLUMNS:,} columns "
             f"and {MOST_CELLS:,} cells for a table. Save larger data as HDF5."
         )
     if not _matches(header, keys) and all(_is_value(cell) for cell in header.cells if cell):
@@ -229,6 +235,8 @@ def _data_rows(path: PathLike, header: Row, rows: list[Row], notes: list[str]) -
 
 def _holds_units(row: Row, below: list[Row]) -> bool:
     """Whether a row has no values, but words above columns of numbers and nothing above columns of text."""
+    if len(row.cells) > 1 and _DASHES.fullmatch("".join(map(tidy, row.cells))):  # no units, or a line under the names
+        return True
     words = {place: cell for place, cell in enumerate(map(tidy, row.cells)) if not has_no_value(cell)}
     if not words or any(map(_is_value, words.values())):
         return False

@@ -207,7 +207,7 @@ def could_be_days(numbers: ArrayLike) -> bool:
 
 
 def _named_serials(name: str, meanings: list[tuple[Meanings, int]]) -> bool:
-    named = re.search(r"date\b|\bdate|datum|fecha|\bday\b| (on|at)$", name_key(name))
+    named = re.search(r"date\b|\bdate|datum|fecha|\b(day|when|timestamp)\b| (on|at)$", name_key(name))
     return bool(named) and could_be_days([value for meaning, _ in meanings for value in meaning.values.values()])
 
 
