@@ -30,7 +30,9 @@ class RandomShift:
         _check_images(self, x)
         library, margin = xp(x), (self.pixels, self.pixels)
         padded = library.pad(x, ((0, 0), (0, 0), margin, margin))
-        crops = library.lib.stride_tricks.sliding_window_view(padded, x.shape[2:], axis=(2, 3))
+        # A view of every possible crop. CuPy's `sliding_window_view` would wait for the GPU.
+        shape = (*x.shape[:2], 2 * self.pixels + 1, 2 * self.pixels + 1, *x.shape[2:])
+        crops = library.lib.stride_tricks.as_strided(padded, shape, padded.strides + padded.strides[2:])
         top, left = beside(rng.integers(0, 2 * self.pixels + 1, (2, len(x))), x)
         return crops[library.arange(len(x)), :, top, left]
 
