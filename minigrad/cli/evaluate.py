@@ -18,7 +18,10 @@ def run(args: argparse.Namespace) -> None:
     from minigrad.cli.new_data import load_new_data
     from minigrad.cli.run_directory import load_run
     from minigrad.cli.scoring import in_words, score
+    from minigrad.train import rank
 
+    if rank():  # under mpiexec, one process answers
+        return
     with chosen_backend(args):
         trained = load_run(args.directory)
         part, _, notes = load_new_data(args, trained.config, labelled=True)

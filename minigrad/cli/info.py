@@ -3,13 +3,15 @@
 import argparse
 import platform
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import minigrad
-from minigrad.cli.options import add_json, print_json
+from minigrad.cli.options import add_json, chosen_backend, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", metavar="B", help="fail, with the remedy, unless this backend works here")
     add_json(parser)
 
 
@@ -18,7 +20,8 @@ def run(args: argparse.Namespace) -> None:
     from minigrad.data.datasets import cache_folder
 
     versions = {"minigrad": minigrad.__version__, "python": platform.python_version()}
-    facts = {**versions, **describe(), "data_cache": str(cache_folder())}
+    with chosen_backend(args) if args.backend else nullcontext():
+        facts = {**versions, **describe(), "data_cache": str(cache_folder())}
     _print_facts(facts)
     if args.json:
         print_json(facts)

@@ -8,6 +8,7 @@ from typing import Any
 
 from minigrad.cli.networks import short_name
 from minigrad.cli.sources import NAMED
+from minigrad.data.tables.text import name_key
 from minigrad.errors import ConfigError
 
 RUNS = Path("runs")
@@ -39,6 +40,7 @@ DEFAULTS: dict[str, Any] = {
     "patience": None,
     **DATA_DEFAULTS,
 }
+_NAMES = ("target", "inputs", "ignore", "categorical", "dates")  # of columns or arrays
 
 
 def choose_directory(args: argparse.Namespace) -> Path:
@@ -56,17 +58,24 @@ def choose_directory(args: argparse.Namespace) -> Path:
 def fill_in(args: argparse.Namespace, saved: Mapping[str, Any] | None) -> None:
     """Give a value to each setting that does not depend on the data."""
     for name, default in DEFAULTS.items():
-        typed = getattr(args, name)
-        if typed is None:
-            setattr(args, name, default if saved is None else saved.get(name, default))
-        elif saved is not None and (short_name(typed) if name == "model" else typed) != saved.get(name, default):
+        typed, held = getattr(args, name), default if saved is None else saved.get(name, default)
+        if typed is not None and saved is not None and _meaning(name, typed) != _meaning(name, held):
             raise ConfigError(
-                f"The run was started with --{name.replace('_', '-')} {saved.get(name)}, and cannot go on with "
+                f"The run was started with --{name.replace('_', '-')} {held}, and cannot go on with "
                 f"{typed}. Leave the option out, or start a new run with another --out."
             )
+        if typed is None or (saved is not None and name in _NAMES):
+            setattr(args, name, held)
     if not 0 < args.lr <= 1:
         raise ConfigError(f"--lr must be above 0 and at most 1, not {args.lr}.")
     args.model = args.model or ("cnn" if args.data not in NAMED and Path(args.data).is_dir() else "mlp")
+
+
+def _meaning(name: str, value: Any) -> Any:
+    """A setting, less what may be spelled otherwise from one command to the next."""
+    if name in _NAMES and value:
+        return name_key(value) if isinstance(value, str) else set(map(name_key, value))
+    return short_name(value) if name == "model" and value else value
 
 
 def fill_in_recipe(args: argparse.Namespace, rows: int) -> None:

@@ -159,3 +159,12 @@ def test_one_ambiguous_row_is_read_as_the_training_file_was(tmp_path):
     slashed = succeed("predict", tmp_path / "run", save(tmp_path, names + "1,900,01/02/2024,north,true\n"))
     assert slashed.out == plain.out
     assert "day-first, as in the training file" in slashed.err
+
+
+def test_a_run_resumes_with_its_columns_spelled_otherwise(tmp_path):
+    weights = train(tmp_path, CLEAN, "--ignore", "size", "sold")[2]
+    again = train(tmp_path, CLEAN, "--resume", "--target", "KIND", "--ignore", "Sold", "Size")[2]
+    np.testing.assert_array_equal(again, weights)
+    assert "cannot go on with member" in refusal(
+        "train", tmp_path / "sales.csv", "--out", tmp_path / "run", "--resume", "--target", "member"
+    )

@@ -16,6 +16,7 @@ from minigrad.cli.run_directory import load_run
 from minigrad.data import datasets
 from tests.cli.commands import Result, attempt, refusal, succeed
 from tests.data.test_datasets import write_set
+from tests.train.problems import in_two_ranks
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(mg.__file__).parents[1]), "MINIGRAD_BACKEND": "numpy"}
 USERS_NETWORK = """
@@ -142,19 +143,16 @@ def test_patience_stops_early_and_keeps_the_best_epoch(rng):
 
 
 def test_two_ranks_train_the_model_of_one():
-    pytest.importorskip("mpi4py")
-    launcher = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    if launcher is None:
-        pytest.skip("needs mpiexec")
     options = ["digits", "--epochs", "1", "--batch-size", "359", "--json"]  # the last batch has one row
     alone = succeed("train", *options, "--out", "alone").json
-    command = [launcher, "-n", "2", sys.executable, "-m", "minigrad", "train", *options]
-    done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=300)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("in 2 processes") == done.stdout.count("Held out") == 1
-    assert Result(0, done.stdout, "").json["loss"] == pytest.approx(alone["loss"], abs=1e-5)
+    done = Result(*in_two_ranks("-m", "minigrad", "train", *options))
+    assert done.status == 0, done.err
+    assert done.out.count("in 2 processes") == done.out.count("Held out") == 1
+    assert done.json["loss"] == pytest.approx(alone["loss"], abs=1e-5)
     assert os.listdir("runs") == ["digits"]
     np.testing.assert_allclose(weights("runs/digits"), weights("alone"), atol=1e-5)
+    for command in "predict", "evaluate":
+        assert in_two_ranks("-m", "minigrad", command, "alone", "digits")[:2] == succeed(command, "alone", "digits")[:2]
 
 
 @pytest.mark.parametrize(
@@ -191,6 +189,11 @@ def test_info():
     result = attempt("info", "--json")
     assert result.status == 0 and result.json["minigrad"] == mg.__version__
     assert all(word in result.out.lower() for word in ("cuda", "features", "threads", "cache"))
+
+
+def test_info_fails_on_a_backend_that_cannot_run():
+    assert attempt("info", "--backend", "numpy").status == 0
+    assert "no backend 'tpu'" in refusal("info", "--backend", "tpu")
 
 
 def test_starting_is_light():

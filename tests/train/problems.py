@@ -1,6 +1,8 @@
 """Small models and data that the tests of the Learner share, in this process and in child processes."""
 
+import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,7 @@ from minigrad import data, losses, metrics, nn, optim, schedule, train
 
 ROOT = Path(__file__).parents[2]
 TIMINGS = ("seconds", "samples_per_second", "memory_mb")
+LOOPBACK = {"UCX_TLS": "self,sm", "UCX_NET_DEVICES": "lo", "FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo"}
 
 
 def blobs(rows=50, seed=1):
@@ -105,3 +108,14 @@ def finish(process):
     finally:
         process.terminate()
     return process.returncode, out, err
+
+
+def in_two_ranks(*arguments):
+    """`finish` for Python under a real `mpiexec`, on this machine's loopback."""
+    import pytest  # here, since the children that import this file need none
+
+    mpiexec = shutil.which("mpiexec", path=str(Path(sys.executable).parent))
+    if mpiexec is None or importlib.util.find_spec("mpi4py") is None:
+        (pytest.fail if os.environ.get("MINIGRAD_REQUIRE_MPI") else pytest.skip)("needs `pip install mpi4py mpich`")
+    launcher = [mpiexec, "-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1", "-n", "2"]
+    return finish(start_python(*arguments, launcher=launcher, **LOOPBACK))

@@ -1,11 +1,8 @@
 """Real ranks under a real `mpiexec`, on this machine's loopback. CI sets MINIGRAD_REQUIRE_MPI, so it cannot skip."""
 
-import importlib.util
 import json
 import os
-import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,21 +13,14 @@ from minigrad.records import files
 from minigrad.train import world
 from minigrad.train.directory import plain
 from tests.train import mpi_jobs
-from tests.train.problems import assert_same_weights, finish, learner, loader, start_python, untimed
-
-LOOPBACK = {"UCX_TLS": "self,sm", "UCX_NET_DEVICES": "lo", "FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo"}
+from tests.train.problems import assert_same_weights, in_two_ranks, learner, loader, untimed
 
 
-@pytest.fixture
-def launch():
-    mpiexec = shutil.which("mpiexec", path=str(Path(sys.executable).parent))
-    if mpiexec is None or importlib.util.find_spec("mpi4py") is None:
-        (pytest.fail if os.environ.get("MINIGRAD_REQUIRE_MPI") else pytest.skip)("needs `pip install mpi4py mpich`")
-    launcher = [mpiexec, "-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1", "-n", "2"]
-    return lambda job, folder: finish(start_python(mpi_jobs.__file__, job, folder, launcher=launcher, **LOOPBACK))
+def launch(job, folder):
+    return in_two_ranks(mpi_jobs.__file__, job, folder)
 
 
-def test_two_ranks_match_one_process(launch, tmp_path):
+def test_two_ranks_match_one_process(tmp_path):
     status, out, errors = launch("alike", tmp_path)
     assert status == 0, errors
     first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in range(2))
@@ -45,7 +35,7 @@ def test_two_ranks_match_one_process(launch, tmp_path):
         assert actual[path] == pytest.approx(value, abs=1e-5, rel=1e-6), path
 
 
-def test_a_rank_that_fails_ends_the_job_and_the_job_resumes(launch, tmp_path):
+def test_a_rank_that_fails_ends_the_job_and_the_job_resumes(tmp_path):
     for job, words in [("raises", "Rank 1 of 2 failed"), ("killed", ""), ("terminated", "--resume")]:
         status, _, errors = launch(job, tmp_path / job)
         assert status != 0 and words in errors, errors
@@ -60,7 +50,7 @@ def test_a_rank_that_fails_ends_the_job_and_the_job_resumes(launch, tmp_path):
         np.testing.assert_allclose(ours, theirs, rtol=1e-12)
 
 
-def test_a_rank_that_leaves_keeps_no_other_waiting(launch, tmp_path):
+def test_a_rank_that_leaves_keeps_no_other_waiting(tmp_path):
     status, out, errors = launch("leaves", tmp_path)
     assert status != 0 and out.startswith("alone 0.") and "every rank must take part" in errors
 
