@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad.data import datasets, images
 from minigrad.data.array_files import read_arrays
-from minigrad.data.sources import count_rows
+from minigrad.data.sources import common_rows
 from minigrad.data.tables.layout import some
 from minigrad.errors import DataError, MissingFileError
 
@@ -72,7 +72,7 @@ def open_array_file(path: Path, inputs: Sequence[str], targets: Sequence[str]) -
     xs, ys = _parts(arrays, x_name), _parts(arrays, y_name) if y_name else {}
     pairs = [Pair(x, ys.get(part)) for part, x in xs.items()]
     for pair in pairs:
-        count_rows(pair)
+        common_rows(pair)
     return Arrays(pairs[0], pairs[1] if len(pairs) > 1 else None, x_name, y_name or "")
 
 

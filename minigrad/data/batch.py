@@ -29,8 +29,8 @@ def arrays_of(batch: Any) -> list[Any]:
 
 def take(batch: Any, rows: Any) -> Any:
     """Some rows of every array: a slice gives views, an array of row numbers gives copies."""
-    if type(batch) is tuple and all(type(array) is np.ndarray for array in batch):  # the usual case, once a step
-        return tuple([_rows_of(array, rows) for array in batch])
+    if type(batch) is tuple and len(batch) == 2 and type(batch[0]) is type(batch[1]) is np.ndarray:  # once a step
+        return _rows_of(batch[0], rows), _rows_of(batch[1], rows)
     return map_arrays(lambda array: _rows_of(array, rows), batch)
 
 

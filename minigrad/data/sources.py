@@ -54,7 +54,7 @@ class InMemory:
 
     def __init__(self, arrays: Any) -> None:
         self.arrays = arrays
-        self.rows: int = count_rows(arrays)
+        self.rows: int = common_rows(arrays)
         self._on_device: Any = None
 
     def resident(self) -> bool:
@@ -85,7 +85,7 @@ class OnDisk:
 
     def __init__(self, arrays: Any) -> None:
         self.arrays = arrays
-        self.rows: int = count_rows(arrays)
+        self.rows: int = common_rows(arrays)
         row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays_of(arrays))
         # The 8 bytes are a row's place in the shuffled order.
         window = max(1, WINDOW_BYTES // (row_bytes + 8))
@@ -199,7 +199,7 @@ def as_array(item: Any) -> Any:
         raise DataError("The rows of an array differ in length. Pass a list of samples and `collate=`.") from error
 
 
-def count_rows(arrays: Any) -> int:
+def common_rows(arrays: Any) -> int:
     """The number of rows that all the arrays have."""
     shapes = [tuple(array.shape) for array in arrays_of(arrays)]
     if not shapes or () in shapes or len({shape[0] for shape in shapes}) > 1:

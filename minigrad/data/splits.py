@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad.backend.arrays import beside
 from minigrad.data.batch import map_arrays
-from minigrad.data.sources import as_array, count_rows, in_memory, is_arrays
+from minigrad.data.sources import as_array, common_rows, in_memory, is_arrays
 from minigrad.errors import ConfigError, DataError, InputTypeError
 
 GROUP = 10_000
@@ -68,7 +68,7 @@ def split(data: Any, fraction: float = 0.2, seed: int = 0) -> tuple[Any, Any]:
         raise ConfigError(f"The fraction to hold out lies between 0 and 1, such as 0.2. Got {fraction!r}.")
     if is_arrays(data):
         arrays = map_arrays(as_array, data)
-        kept, held = _choose(count_rows(arrays), fraction, seed)
+        kept, held = _choose(common_rows(arrays), fraction, seed)
         return _part(arrays, kept), _part(arrays, held)
     if isinstance(data, str | bytes) or not hasattr(data, "__getitem__") or not hasattr(data, "__len__"):
         raise InputTypeError(f"Only arrays and objects with `len` and `[i]` can be split, not {type(data).__name__}.")

@@ -1,6 +1,6 @@
 """What the Learner needs to know of batches, whether they come from a `data.Loader` or any other iterable."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -68,10 +68,10 @@ def cut(batch: Any, rows: slice) -> Any:
 
 def arrays_in(value: Any) -> list[Any]:
     """Every array, and every NumPy scalar, in nested tuples, lists and dicts."""
-    if hasattr(value, "dtype"):
-        return [value]
-    found: list[Any] = []
-    if isinstance(value, _BRANCHES):
-        for item in value if isinstance(value, _SEQUENCES) else value.values():
-            found += arrays_in(item)
-    return found
+    found, waiting = [], [value]
+    while waiting:
+        if hasattr(item := waiting.pop(), "dtype"):
+            found.append(item)
+        elif isinstance(item, _BRANCHES):
+            waiting += item if isinstance(item, _SEQUENCES) else item.values()
+    return found[::-1]

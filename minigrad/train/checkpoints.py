@@ -115,7 +115,7 @@ def _check_batching(place: Place, now: Mapping[str, Any], note: Callable[[str], 
         note(f"The run goes on with other settings: {'; '.join(changes)}.")
 
 
-def synchronize(world: World, model: Module, optimizer: Any = None) -> None:
+def copy_from_rank_0(world: World, model: Module, optimizer: Any = None) -> None:
     """Give every rank the weights of rank 0, and with an optimizer also its state and the random stream."""
     if world.size > 1:
         message = world.broadcast(b"" if world.rank else bytes(files.encode(checkpoint.gather(model, optimizer))))

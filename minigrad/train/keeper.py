@@ -38,7 +38,7 @@ class Keeper:
             directory.begin(self._settings(directory.earlier), place.step, place.log_size)
         place.batching = plan.batching()
         if self.world.size > 1:
-            checkpoints.synchronize(self.world, self.model, self.optimizer)
+            checkpoints.copy_from_rank_0(self.world, self.model, self.optimizer)
             place = Place(**self.world.agree(asdict(place)))
             self.world.check_alike(plan.batching() | {"epochs": plan.epochs, "validation": plan.valid is not None})
         for loader, seed in zip(plan.loaders, place.seeds, strict=True):

@@ -14,7 +14,7 @@ from minigrad.records.atomic import PathLike, as_path
 from minigrad.train import evaluation, lr_finder, world
 from minigrad.train.batches import check_source, count_rows
 from minigrad.train.callbacks import Callback
-from minigrad.train.checkpoints import Checkpoints, synchronize
+from minigrad.train.checkpoints import Checkpoints, copy_from_rank_0
 from minigrad.train.divergence import DivergenceError
 from minigrad.train.journal import tell
 from minigrad.train.loop import Loop
@@ -168,7 +168,7 @@ class Learner:
                 if path is None:
                     raise MissingFileError(f"The run in {self.directory} has no {which} checkpoint.")
                 checkpoint.load(path, self.model)
-            synchronize(ranks, self.model)
+            copy_from_rank_0(ranks, self.model)
 
     def find_lr(
         self, train: Iterable[Any], start: float = 1e-6, end: float = 10.0, steps: int = 100
@@ -182,7 +182,7 @@ class Learner:
         model, optimizer = copy.deepcopy((self.model, self.optimizer))
         updater = Updater(model, own_steps, as_optimizer(model, optimizer), self.accumulate, ranks, tell)
         with random.replay(random.get_state()), ranks.failing_together(DivergenceError):
-            synchronize(ranks, model, optimizer)
+            copy_from_rank_0(ranks, model, optimizer)
             return lr_finder.search(updater, train, start, end, steps)
 
     def _steps(self, training: bool = False, inference: bool = False) -> Steps:
@@ -200,7 +200,7 @@ class Learner:
 
     def _start_stepping(self) -> Updater:
         steps, optimizer, ranks = self._steps(training=True), as_optimizer(self.model, self.optimizer), _all_ranks()
-        synchronize(ranks, self.model, self.optimizer)
+        copy_from_rank_0(ranks, self.model, self.optimizer)
         self._updater = Updater(self.model, steps, optimizer, self.accumulate, ranks, tell)
         return self._updater
 

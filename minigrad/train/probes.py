@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from minigrad.backend.arrays import Array, xp
@@ -53,4 +54,6 @@ def peak_memory_mb() -> float:
     """The most host memory that this process has held. NaN on Windows."""
     if sys.platform == "win32":
         return float("nan")
+    with suppress(OSError, IndexError):  # on Linux, `getrusage` starts at the peak of the parent process
+        return int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0]) * 1024 / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

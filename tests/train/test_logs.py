@@ -11,7 +11,7 @@ import minigrad as mg
 from minigrad import data, losses, nn, optim, train
 from minigrad.errors import FileError, MissingFileError
 from minigrad.train import display, probes, updater
-from tests.train.problems import assert_same_weights, blobs, learner, loader, mlp
+from tests.train.problems import assert_same_weights, blobs, finish, learner, loader, mlp, start_python
 
 
 def test_the_directory_holds_what_the_run_saw(backend, tmp_path):
@@ -145,3 +145,10 @@ def test_a_notebook_gets_one_line_that_renews_itself(monkeypatch, capsys):
     monkeypatch.setattr(updater, "READ_SECONDS", 0)
     learner().fit(loader())
     assert "█" * 20 in shown[-2] and shown[-1] == "" and "\x1b" not in capsys.readouterr().out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a parent's peak to its child")
+def test_the_memory_is_not_that_of_the_parent_process():
+    child = "from minigrad.train.probes import peak_memory_mb; print(peak_memory_mb())"
+    parent = f"import subprocess, sys; held = b'x' * 200_000_000; subprocess.run([sys.executable, '-c', {child!r}])"
+    assert 10 < float(finish(start_python("-c", parent))[1]) < 200
