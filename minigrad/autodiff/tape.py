@@ -25,6 +25,7 @@ class Tape:
         self.training = training
         self.watched = watched
         self.tensors: dict[Parameter, Tensor] = {}
+        self.called = False  # whether any module has run on it
 
     def operand(self, owned: Owned) -> Any:
         if not (isinstance(owned, Parameter) and self._watches(owned)):
@@ -34,6 +35,7 @@ class Tape:
         return self.tensors[owned]
 
     def call(self, module: Module, x: Any) -> Any:
+        self.called = True
         args = [operand(leaf) for leaf in leaves(x)]
         x = with_leaves(x, map(value, args))
         sources = 0

@@ -95,6 +95,12 @@ def _record(f: Function, args: tuple[Any, ...], kwargs: Any, argnums: Argnums, t
     watched.update(*(leaf.parameters().values() for leaf in leaves(chosen) if isinstance(leaf, Module)))
     tape = Tape(training, watched)
     result = run_on(tape, f, *[chosen.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+    only_modules = all(isinstance(leaf, Module) for leaf in leaves(chosen))
+    if only_modules and watched and not (tape.called or tape.tensors):
+        raise UnsupportedError(
+            "The function never used the model on the tape, so there is no gradient. Call it as `model(x)`, not "
+            "`model.forward(x)`, and use a parameter as it is, not its `.data`."
+        )
 
     def pull_back(y: Any, dy: Any, free: bool = False) -> Any:
         refuse_nesting()

@@ -261,6 +261,13 @@ def test_grad_of_a_module_is_its_backprop(rng, backend):
             np.testing.assert_allclose(mg.to_numpy(grad), mg.to_numpy(expected[path]), atol=1e-5)
 
 
+@pytest.mark.parametrize("f", [lambda model: model.forward(np.ones(2)).sum(), lambda model: model.weight.data.sum()])
+def test_a_function_that_goes_round_the_tape_is_refused(f):
+    with pytest.raises(errors.UnsupportedError, match=r"never used the model.*model\(x\)"):
+        mg.grad(f)(nn.Linear(2, 1))
+    assert mg.grad(lambda model: model(np.ones(2)).sum())(nn.Frozen(nn.Linear(2, 1))) == {}
+
+
 def test_a_model_that_is_not_the_argument_is_a_constant():
     student, teacher, x = nn.Linear(2, 1), nn.Linear(2, 1), np.ones((1, 2), np.float32)
     grads = mg.grad(lambda model: losses.MSE().forward(model(x), teacher(x)))(student)
