@@ -107,7 +107,9 @@ class Source:
             return _pointer(c_type, label) if c_type.endswith("*") else _number(c_type, label)
         layout, pack = self.layout(target), self._field(target, label)
         if not c_type.endswith("*"):
-            return lambda value, alive: np.array([pack(value, alive)], layout)  # CuPy passes one item by value
+            # CuPy passes an array of one item by value. As bare bytes, NumPy need not describe each field to it.
+            bare = np.dtype((np.void, layout.itemsize))
+            return lambda value, alive: np.array([pack(value, alive)], layout).view(bare)
         return lambda rows, alive: cupy.asarray(np.array([pack(row, alive) for row in rows], layout).view(np.uint8))
 
     def _field(self, c_type: str, label: str) -> Convert:

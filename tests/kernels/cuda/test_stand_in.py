@@ -43,6 +43,7 @@ WAITS = {
     "nonzero": lambda cupy, x: cupy.nonzero(x),
     "unique": lambda cupy, x: np.unique(x),
     "bincount": lambda cupy, x: cupy.bincount(x.argmax(0)),
+    "sliding_window_view": lambda cupy, x: cupy.lib.stride_tricks.sliding_window_view(x, 2, 1),
     "synchronize": lambda cupy, x: cupy.cuda.get_current_stream().synchronize(),
 }
 

@@ -146,6 +146,12 @@ def test_data_that_does_not_fit_is_prefetched_without_a_wait(emulated, patient):
     assert [waits for _, _, waits in counting.steps()] == [[]] * 3
 
 
+def test_augmented_batches_come_without_a_wait(emulated, patient):
+    counting, augment = Counting(emulated), [data.RandomFlip(), data.RandomShift(1), data.RandomErase(2)]
+    learner(cnn).fit(data.Loader(samples(cnn), BATCH, augment=augment), callbacks=[counting], progress=False)
+    assert [waits for _, _, waits in counting.steps()] == [[]] * 3
+
+
 def spoiled(fault):
     x, y = samples()
     if fault == "label":

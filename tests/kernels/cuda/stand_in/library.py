@@ -12,7 +12,10 @@ from tests.kernels.cuda.stand_in.array import check_call, compute, laid_out_like
 from tests.kernels.cuda.stand_in.device import device
 
 # The size of their result depends on the data, or they test the data, though their docstrings do not say so.
-WAITING = {"unique", "flatnonzero", "argwhere", "nonzero", "compress", "extract", "trim_zeros", "setdiff1d", "delete"}
+WAITING = {
+    *("unique", "flatnonzero", "argwhere", "nonzero", "compress", "extract", "trim_zeros", "setdiff1d", "delete"),
+    "sliding_window_view",  # it uploads the window's shape, and tests it there
+}
 # The only functions whose first argument need not be on the device.
 FROM_THE_HOST = {
     *("zeros", "ones", "full", "arange", "linspace", "eye", "identity", "tri", "indices", "tril_indices"),
