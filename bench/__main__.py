@@ -12,6 +12,11 @@ HELP = {
     "sweep": "steps of many other models, beside PyTorch, in search of cliffs",
     "ops": "each hot op, forward and backward, with its share of this machine's peak",
 }
+# These read their own arguments.
+APART = {
+    "learner": ("bench.learner", "what `fit` adds to bare steps, and how it scales with the rows"),
+    "onnx": ("bench.onnx_inference", "inference of imported models, beside ONNX Runtime"),
+}
 
 
 def main(argv: list[str]) -> int:
@@ -20,10 +25,11 @@ def main(argv: list[str]) -> int:
     for suite, text in HELP.items():
         timings.add_arguments(suites.add_parser(suite, help=text, description=text), suite)
     footprint.add_arguments(suites.add_parser("footprint", help="start-up, memory, and a step beside a busy process"))
-    suites.add_parser("onnx", help="inference of imported models, beside ONNX Runtime")
+    for suite, (_, text) in APART.items():
+        suites.add_parser(suite, help=text)
     try:
-        if argv[:1] == ["onnx"]:
-            importlib.import_module("bench.onnx_inference").main(argv[1:])
+        if argv and argv[0] in APART:
+            importlib.import_module(APART[argv[0]][0]).main(argv[1:])
         else:
             args = parser.parse_args(argv)
             (footprint if args.suite == "footprint" else timings).run(args)

@@ -85,6 +85,5 @@ def _neighbour() -> None:
                     beside = sum(contestant.ask("mean", 0.5) for _ in range(_TRIES)) / _TRIES
                 finally:
                     busy.kill()
-        print(
-            f"{workload}: {1e3 * alone:.3g} ms alone, {1e3 * beside:.3g} ms beside a busy process ({beside / alone:.1f}×)"
-        )
+        times = f"{1e3 * alone:.3g} ms alone, {1e3 * beside:.3g} ms beside a busy process"
+        print(f"{workload}: {times} ({beside / alone:.1f}×)")

@@ -40,7 +40,7 @@ def machine(backend: str) -> dict[str, Any]:
     if backend == "cuda":
         facts["gpu"] = cuda.require().cuda.runtime.getDeviceProperties(0)["name"].decode()
     installed = {each.name.lower(): each.version for each in metadata.distributions()}
-    versions = {name: installed[name] for name in ("numpy", "numba", "torch", "jax") if name in installed}
+    versions: dict[str, str] = {name: installed[name] for name in ("numpy", "numba", "torch", "jax") if name in installed}
     return {**facts, "python": platform.python_version(), "minigrad": mg.__version__, **versions}
 
 

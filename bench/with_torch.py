@@ -35,7 +35,7 @@ class LearnedPositions(nn.Embedding):
 
 
 class SelfAttention(nn.MultiheadAttention):
-    def forward(self, x: Any) -> Any:  # type: ignore[override]
+    def forward(self, x: Any) -> Any:
         return super().forward(x, x, x, need_weights=False)[0]
 
 
@@ -44,7 +44,7 @@ class Block(nn.TransformerEncoderLayer):
         super().__init__(*args, batch_first=True, **settings)
         self.causal, self.mask = causal, torch.empty(0)
 
-    def forward(self, x: Any) -> Any:  # type: ignore[override]
+    def forward(self, x: Any) -> Any:
         if self.causal and len(self.mask) != x.shape[1]:
             self.mask = nn.Transformer.generate_square_subsequent_mask(x.shape[1], x.device)
         # With the hint, PyTorch drops the mask and takes its causal flash kernel.

@@ -174,8 +174,9 @@ def _heads(x: Array, shape: Shape) -> Heads:
     return Heads(x, x.strides[0] // 4, x.strides[1] // 4, x.strides[2] // 4)
 
 
-def _empty_heads(batch: int, heads: int, rows: int, size: int) -> Heads:
+def _empty_heads(shape: Shape) -> Heads:
     """Room in which the heads lie side by side, as the next projection wants them."""
+    batch, heads, rows, size = shape
     return Heads(empty((batch, rows, heads, size)).transpose(0, 2, 1, 3), rows * heads * size, size, heads * size)
 
 
@@ -203,7 +204,7 @@ def attention(
     q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: float, dropout_p: float, dropout_key: int
 ) -> tuple[Array, Array]:
     p = _problem(q, k, v, mask, causal, scale, draw_of(dropout_p, dropout_key))
-    y, logsumexp = _empty_heads(*q.shape[:3], p.value_size), empty(q.shape[:3])
+    y, logsumexp = _empty_heads((*q.shape[:3], p.value_size)), empty(q.shape[:3])
     tasks = tasks_for(_work(p), p.batch * p.heads * -(-p.queries // p.block))
     _forward(tasks, p, y, logsumexp, scratch=2 * p.keys * p.stride)
     return y.data, logsumexp
@@ -225,7 +226,7 @@ def attention_backward(
 ) -> tuple[Array, Array, Array]:
     p = _problem(q, k, v, mask, causal, scale, draw_of(dropout_p, dropout_key))
     y_shape = (*q.shape[:3], p.value_size)
-    dq, dk, dv = _empty_heads(*q.shape), _empty_heads(*k.shape), _empty_heads(*v.shape)
+    dq, dk, dv = _empty_heads(q.shape), _empty_heads(k.shape), _empty_heads(v.shape)
     kept = _heads(dy, y_shape), _heads(y, y_shape), dense(logsumexp, y_shape[:3])
     _backward(tasks_for(_work(p), p.batch * p.heads), p, *kept, dq, dk, dv, scratch=3 * p.keys * p.stride)
     return dq.data, dk.data, dv.data

@@ -10,6 +10,8 @@ and one for its column. So each pass is a `gathered_product`, and no im2col matr
 
 With a stride, an input pixel is seen by only some of the taps. Pixels that share those taps form a phase, and dx is
 one product for each phase, so that nothing is multiplied by an inserted zero.
+
+Two kinds of convolution have a faster way, in files of their own: `depthwise`, and `winograd` for 3×3.
 """
 
 import functools

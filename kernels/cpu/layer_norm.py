@@ -1,4 +1,4 @@
-"""LayerNorm and RMSNorm, which is LayerNorm with no mean taken off. A row stays in cache for its two or three passes."""
+"""LayerNorm and RMSNorm, which is LayerNorm with no mean taken off. A row stays in cache for all its passes."""
 
 import math
 

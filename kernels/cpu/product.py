@@ -1,7 +1,8 @@
 """Matrix products on the register tile.
 
 B is cut into panels as wide as the tile and DEPTH rows deep. Each panel is first packed, that is, copied so that
-its rows are contiguous, which also transposes it where need be. It then stays in cache while all rows of A pass by.
+its rows are contiguous, which also transposes it where need be. It then stays in the first-level cache while a block
+of rows of A passes by, and that block stays in the second level for the next panel.
 """
 
 import functools
@@ -39,7 +40,7 @@ def even_depth(depth: int) -> int:
 
 @inline
 def packing_pays(rows: int, columns: int, b_step: int, b_column: int) -> bool:
-    """B is read in place where its rows are whole vectors, and either lie close together or are read just once or twice."""
+    """B is read in place where its rows are whole vectors, and lie close together or are read just once or twice."""
     return b_column != 1 or columns % LANES != 0 or (rows > 12 and b_step > COLUMNS)
 
 
@@ -145,9 +146,9 @@ class Grid(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def grid_for(rows: int, columns: int, depth: int, threads: int, whole: bool = True) -> Grid:
-    """Blocks one panel wide and as tall as still keeps all threads equally busy, since each packs B anew.
+    """Blocks as tall as still keeps all threads equally busy, since each packs B anew.
 
-    With `whole`, a small product is a single block of any size.
+    With `whole` they may be several panels wide, and a small product is a single block of any size.
     """
     worthwhile = rows * columns * depth // LEAST_PRODUCTS
     if whole and worthwhile < 2:

@@ -1,4 +1,4 @@
-"""ReLU's less common relatives, in one pass like `elementwise`. They stand apart to keep that kernel quick to compile."""
+"""ReLU's less common relatives, in one pass like `elementwise`. They stand apart to keep that quick to compile."""
 
 from functools import partial
 

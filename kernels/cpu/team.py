@@ -19,7 +19,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from .compiling import compile_entry, inline, routine
 from .machine import atomic_add, atomic_read, atomic_replace, atomic_write, call_task, pause, sleep_on, wake
-from .pointers import INDICES, Floats, Indices, nothing
+from .pointers import INDICES, Indices, nothing
 from .target import X86
 
 # The threads share a board of 64-bit words. Those that different threads write stand a cache line or two apart.

@@ -12,7 +12,6 @@ the other it is a convolution, of any rank, stride and dilation, with no im2col 
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 

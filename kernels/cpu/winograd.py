@@ -22,7 +22,7 @@ from .. import host
 from .compiling import inline, routine
 from .copying import clear
 from .launch import Task, kernel, share, tasks_for
-from .layout import Shape, empty_channels_last, sum_parts, transposed
+from .layout import empty_channels_last, sum_parts, transposed
 from .memory import Array, empty
 from .pointers import Floats, Ints, given, nothing
 from .product import ceil_div, packed_product, product

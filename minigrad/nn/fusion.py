@@ -104,7 +104,8 @@ def stages(layers: dict[str, Module]) -> dict[str, Any]:
     """What to run in turn, by name: layers, and fused runs of them, which have a layer's four methods."""
     if get_backend() == "numpy":
         return layers
-    names, kinds, bare = list(layers), [], []
+    names, bare = list(layers), []
+    kinds: list[type | None] = []
     for layer in layers.values():
         while type(layer) is LR and not _shadowed(layer):
             layer = layer.module

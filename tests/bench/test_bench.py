@@ -1,0 +1,76 @@
+"""The benchmarks run and report. Nothing here depends on how long anything took."""
+
+import json
+
+import pytest
+
+from bench import contest, with_minigrad
+from bench.__main__ import main
+from bench.hot_ops import HOT_OPS
+from bench.workloads import STEPS, SWEEP
+
+BRIEFLY = ["--rounds", "1", "--seconds", "0.01"]
+
+
+def test_a_run_is_written_drawn_and_compared(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    results, chart = tmp_path / "run.json", tmp_path / "run.png"
+    command = ["steps", "tiny", "--backend", "numpy", *BRIEFLY, "--peers"]
+    assert main([*command, "--json", str(results), "--chart", str(chart)]) == 0
+    assert json.loads(results.read_text())["seconds"]["tiny"].keys() == {"numpy"}
+    assert chart.read_bytes().startswith(b"\x89PNG")
+    assert main([*command, "--compare", str(results)]) == 0
+    assert "earlier / now" in capsys.readouterr().out
+
+
+def test_an_op_gets_a_rate_and_an_absent_peer_a_note(monkeypatch, capsys):
+    monkeypatch.setitem(contest.CONTESTANTS, "torch", ("absent", "eager"))
+    assert main(["ops", "relu forward", *BRIEFLY]) == 0
+    shown = capsys.readouterr().out
+    assert "GB/s" in shown
+    assert "torch was skipped" in shown
+
+
+def test_contestants_that_disagree_are_not_timed():
+    class Liar:
+        def __init__(self, name, loss):
+            self.name, self.ask = name, lambda method, *args: [loss] if method == "prepare" else pytest.fail("timed")
+
+    with pytest.raises(contest.BenchError, match="disagree on tiny"):
+        contest.race("tiny", [Liar("cpu", 2.3), Liar("torch", 2.4)], 1, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["steps", "nothing"], "No case matches"),
+        (["steps", "--json", "no/such/folder.json"], "folder does not exist"),
+        (["steps", "--compare", "README.md"], "not a file that --json wrote"),
+        (["footprint", "nothing"], "no part 'nothing'"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_timing(arguments, message, capsys):
+    assert main(arguments) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", [*STEPS, *(name for name in SWEEP if "1000" not in name)])
+def test_pytorch_computes_the_same_losses(name):
+    pytest.importorskip("torch")
+    from bench import with_torch
+
+    weights = with_minigrad.starting_weights(name)
+    ours, theirs = (library.training_step(name, weights) for library in (with_minigrad, with_torch))
+    for _ in range(2):
+        assert ours() == pytest.approx(theirs(), rel=contest.TOLERANCE)
+
+
+@pytest.mark.peers
+def test_the_peers_agree_on_every_op_and_jax_on_a_step(capsys):
+    pytest.importorskip("jax")
+    assert main(["steps", "tiny", *BRIEFLY, "--peers", "jax"]) == 0
+    assert "skipped" not in capsys.readouterr().out
+    with contest.started(["cpu", "torch"], []) as contestants:
+        for name in HOT_OPS:
+            assert contest.race(name, contestants, 0, 0).keys() == {"cpu", "torch"}
