@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from minigrad.backend.arrays import xp
+
 
 class Recorder(Protocol):
     """The tape, as parameters and modules see it."""
@@ -24,6 +26,12 @@ recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 # These come to an operand only as their `like=`, which says on which device to make the array.
 CREATORS = {np.arange, np.array, np.asarray, np.empty, np.eye, np.full, np.identity, np.ones, np.tri, np.zeros}
+
+
+def create_beside(like: Any, creator: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call the counterpart of one of `CREATORS` in the library of `like`. NumPy adds a `device` that CuPy refuses."""
+    settings = {name: setting for name, setting in kwargs.items() if name != "device"}
+    return getattr(xp(like), creator.__name__)(*args, **settings)
 
 
 def leaves(tree: Any) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad.autodiff.overrides import OVERRIDES
 from minigrad.autodiff.tensor import FOLLOWED, Step, Tensor, as_array, made
-from minigrad.backend.arrays import is_float, xp
+from minigrad.backend.arrays import is_float, together, xp
 from minigrad.errors import InputTypeError, UnsupportedError
 from minigrad.operands import Operand
 from minigrad.parameter import operand
@@ -33,6 +33,7 @@ class Pair:
                 args[i] = values[i] = arg = operand(arg)
                 if isinstance(arg, Tensor):
                     values[i], sources, wrapped = arg.data, sources | arg.sources, True
+        values = together(values)
         y = self.forward(*values)
         several = isinstance(y, tuple)
         ys = y[: self.outputs] if several else (y,)

@@ -8,6 +8,7 @@ from minigrad.autodiff.overrides import OVERRIDES
 from minigrad.autodiff.pairs import filled
 from minigrad.autodiff.tensor import PARAMETER, Step, Tensor, made, value
 from minigrad.backend.arrays import Array, is_float
+from minigrad.backend.faults import explain_mixed_devices
 from minigrad.errors import ShapeError, StateError
 from minigrad.module import Module, inference, walk
 from minigrad.operands import Recorder, leaves, map_leaves, recorder, with_leaves
@@ -97,6 +98,9 @@ def run_on(tape: Recorder | None, function: Callable[..., Any], *args: Any, **kw
     try:
         result = function(*args, **kwargs)
         return result if tape is None else map_leaves(operand, result)
+    except (TypeError, ValueError) as error:
+        explain_mixed_devices(error)
+        raise
     finally:
         recorder.reset(token)
 

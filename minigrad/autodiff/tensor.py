@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from minigrad.autodiff.overrides import OVERRIDES, run_override
 from minigrad.backend.arrays import Array, as_features, beside, on_gpu, xp
 from minigrad.errors import InputTypeError, ShapeError, StateError, UnsupportedError
-from minigrad.operands import CREATORS, Operand, recorder
+from minigrad.operands import CREATORS, Operand, create_beside, recorder
 from minigrad.ops.linear import add
 from minigrad.ops.shapes import broadcast_backward, broadcasts
 
@@ -122,7 +122,7 @@ class Tensor(Operand):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in CREATORS:
-            return function(*args, **kwargs, like=self.data)
+            return create_beside(self.data, function, args, kwargs)
         return run_override(function, args, kwargs)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

@@ -45,6 +45,13 @@ def beside(x: Any, like: Array) -> Array:
     return xp(like).asarray(x) if on_gpu(like) else to_numpy(x)
 
 
+def together(items: list[Any]) -> list[Any]:
+    """The items, with the host arrays among them moved to the GPU if another one is there."""
+    if "cupy" not in sys.modules or not any(map(on_gpu, items)):
+        return items
+    return [sys.modules["cupy"].asarray(item) if isinstance(item, np.ndarray) else item for item in items]
+
+
 def as_features(x: Any, like: Array | None = None) -> Array:
     """`x` as floating-point numbers, with the dtype and on the device of `like`, a layer's weight.
 

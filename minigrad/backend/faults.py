@@ -13,6 +13,7 @@ next `read`.
 """
 
 import importlib
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,9 +22,13 @@ from types import ModuleType
 from typing import Literal, NamedTuple
 
 from minigrad.backend.arrays import Array, on_gpu, xp
-from minigrad.errors import BackendError
+from minigrad.errors import BackendError, InputTypeError, MinigradError
 
 _NOTES = "minigrad.kernels.cuda.notes"
+_MIXED = re.compile(
+    r"Unsupported type <class 'numpy\.ndarray'>|Implicit conversion to a NumPy array"
+    r"|cupy\.\S*ndarray\S*, got numpy\.ndarray|numpy\.ndarray (to cupy\.|cannot be used for fill)"
+)
 
 _step: ContextVar[int | None] = ContextVar("step", default=None)
 
@@ -89,6 +94,15 @@ def undone_after_fault(arrays: Iterable[Array]) -> Iterator[None]:
         raised = _notes().raised()
         for array, old in before:
             xp(array).copyto(array, old, where=raised)
+
+
+def explain_mixed_devices(error: Exception) -> None:
+    """If `error` is CuPy's refusal of a host array among device arrays, raise one that says what to do."""
+    if "cupy" in sys.modules and not isinstance(error, MinigradError) and _MIXED.search(str(error)):
+        raise InputTypeError(
+            "An array on the host met one on the GPU. Make it beside `x`, as in np.zeros(shape, like=x), or move it "
+            f"with mg.asarray or mg.to_numpy. CuPy says: {error}"
+        ) from error
 
 
 @contextmanager

@@ -7,10 +7,10 @@ from minigrad.autodiff.elementwise import floats
 from minigrad.autodiff.tape import Tape, run_on, seeds
 from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate, made
 from minigrad.autodiff.tensor import value as array_of
-from minigrad.backend.arrays import beside, is_float
+from minigrad.backend.arrays import beside, is_float, on_gpu
 from minigrad.errors import UnsupportedError
 from minigrad.module import Module, walk
-from minigrad.operands import Operand, map_leaves, recorder
+from minigrad.operands import Operand, leaves, map_leaves, recorder
 from minigrad.parameter import Parameter, operand
 from minigrad.trees import Grads
 
@@ -51,7 +51,13 @@ class Taped(Module):
         return tape is not None and tape.training and super().training
 
     def forward(self, x: Any) -> Any:
-        return map_leaves(operand, self.call(self._input(x)))
+        x = self._input(x)
+        try:
+            return map_leaves(operand, self.call(x))
+        except (TypeError, ValueError):
+            if recorder.get() is not None or not any(map(on_gpu, leaves(x))):
+                raise
+        return super().forward(x)  # CuPy refuses a host array such as np.zeros(3), but the tape moves it
 
     def traced_forward(self, x: Any) -> tuple[Any, TapedTrace]:
         tape = Tape(training=super().training)

@@ -82,6 +82,7 @@ UFUNCS = [
     "np.select([x > 1, z > 0], [x, z * z], -1) + np.nan_to_num(np.where(x > 0, x, np.nan), nan=2)",
     "x.astype(np.float64) + np.zeros_like(x) + np.ones_like(x) + np.full_like(x, 3) + np.full_like(x, x.mean())",
     "x + np.zeros(x.shape, x.dtype, like=x) + np.arange(4, dtype=x.dtype, like=x)",
+    "x * np.ones(4, x.dtype, like=x) + np.full(4, 2, x.dtype, like=x) + np.eye(3, 4, dtype=x.dtype, like=x)",
 ]
 
 REDUCTIONS = [

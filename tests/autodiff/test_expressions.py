@@ -27,8 +27,6 @@ def test_value_and_gradient_in_float64(source, rng):
 
 def test_float32_follows_float64(source, rng, backend):
     f, draw = build(source)
-    if backend == "cuda" and ("np.ones(" in source or "np.eye(" in source or "np.arange(len" in source):
-        pytest.skip("the expression itself makes a host array")
     args = draw(rng, 2, np.float32)
     y, pull_back = mg.vjp(f, *map(mg.asarray, args))
     exact, pull_back_exact = mg.vjp(f, *(arg.astype(np.float64) for arg in args))
