@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
+import minigrad.kernels.host as host
 from minigrad.backend import cuda
-from minigrad.kernels import host
 
 
 def describe() -> dict[str, Any]:

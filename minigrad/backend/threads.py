@@ -2,8 +2,8 @@
 
 import numpy as np
 
+import minigrad.kernels.host as host
 from minigrad.errors import ConfigError
-from minigrad.kernels import host
 
 
 def get_num_threads() -> int:
