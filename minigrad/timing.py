@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.backend.arrays import on_gpu, synchronize, xp
+from minigrad.backend.arrays import is_float, on_gpu, synchronize, xp
 from minigrad.backend.choice import get_backend
 from minigrad.backend.dispatch import kernels
 from minigrad.errors import ConfigError, InputTypeError
@@ -147,7 +147,7 @@ def profile(model: Module, x: Any, *, repeat: int = 9, depth: int | None = None)
 
 
 def _ones(y: Any) -> Any:
-    return map_leaves(lambda a: xp(a).ones_like(a) if hasattr(a, "dtype") and a.dtype.kind == "f" else None, y)
+    return map_leaves(lambda a: xp(a).ones_like(a) if is_float(a) else None, y)
 
 
 def _counts(line: Line, trace: int) -> LayerProfile:

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 DPI = 100
 INK, FAINT, RULE = "#1f2933", "#5f6b76", "#e1e5e9"
-# Okabe and Ito's colours, which stay apart in the common kinds of colour blindness.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+# Seven of Okabe and Ito's colours and five of Paul Tol's: both sets are made for colour-blind readers.
+COLOURS: tuple[str, ...] = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+COLOURS += ("#882255", "#999933", "#332288", "#44aa99", "#aa4499")
 DASHES = ("-", "--", ":", "-.")
 
 _STYLE = {
@@ -55,7 +56,7 @@ def drawing(width: float, height: float, constrained: bool = True) -> Iterator[F
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     with style.context(["default", _STYLE]):
-        figure = _figure_class()((width, height), DPI, layout="constrained" if constrained else "none")
+        figure = _figure_class()((width, height), DPI, layout="constrained" if constrained else None)
         FigureCanvasAgg(figure)
         yield figure
 
@@ -93,11 +94,13 @@ def finish_chart(axes: Axes, title: str, x_label: str, log_if_wide: Sequence[Any
     axes.grid(True)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
-    values = np.concatenate([np.ravel(each) for each in (*log_if_wide, [])])
+    values = np.concatenate([np.empty(0), *map(np.ravel, log_if_wide)])
     values = values[np.isfinite(values) & (values != 0)]
     if values.size and 0 < 30 * values.min() < values.max():
         axes.set_yscale("log", nonpositive="mask")
         label_powers(axes.yaxis)
+        if values.max() < 1000 * values.min():  # the powers of ten alone might be a single tick
+            axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
 
 
 def label_powers(axis: Any) -> None:

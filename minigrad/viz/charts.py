@@ -12,7 +12,7 @@ from minigrad.backend.arrays import Array
 from minigrad.errors import ConfigError, DataError, InputTypeError
 from minigrad.schedule import Schedule
 from minigrad.train.lr_finder import RateSearch
-from minigrad.viz.canvas import COLOURS, DASHES, FAINT, RULE, colour, drawing, finish_chart, label_powers, literal
+from minigrad.viz.canvas import DASHES, FAINT, RULE, colour, drawing, finish_chart, label_powers, literal
 from minigrad.viz.grids import spread
 from minigrad.viz.logs import Log, as_logs, by_parameter, metric_names, series
 from minigrad.viz.text import number
@@ -79,6 +79,7 @@ def _metric(axes: Axes, logs: list[Log], name: str) -> None:
         _line(axes, *valid, color=colour(1 if alone else i))
         drawn += [train[1], valid[1]]
     finish_chart(axes, name, "step", drawn if "loss" in name else ())
+    axes.update_datalim([(0, 1)], updatey=False)  # all charts start at step 0
 
 
 def _line(axes: Axes, steps: Array, values: Array, dots: int = 15, **look: Any) -> None:
@@ -103,7 +104,7 @@ def gradients_of(log: Log) -> Figure:
     layers: dict[str, list[str]] = {}
     for path in paths:
         layers.setdefault(path.rpartition(".")[0], []).append(path)
-    as_lines = len(layers) <= len(COLOURS) and len(paths) <= 14 and max(map(len, layers.values())) <= len(DASHES)
+    as_lines = len(layers) <= 7 and len(paths) <= 14 and max(map(len, layers.values())) <= len(DASHES)
     shown = spread(paths, MOST_PARAMETERS)
 
     with drawing(10.6, 3.3 if as_lines else 1.5 + 0.17 * len(shown)) as figure:
@@ -169,7 +170,7 @@ def schedules(*given: Schedule | Mapping[str, Schedule], steps: int | None = Non
         axes = figure.add_subplot()
         for i, (name, each) in enumerate(chosen):
             rates = np.array([each.rate(step) for step in at], float)
-            _line(axes, np.array(at), rates, color=colour(i), ls=DASHES[i % len(DASHES)], label=literal(name, 96))
+            _line(axes, np.array(at), rates, color=colour(i), ls=DASHES[i % len(DASHES)], label=literal(name, 80))
         axes.set_ylim(bottom=0)
         finish_chart(axes, "learning rate", "step")
         figure.legend(loc="outside lower left")
@@ -192,7 +193,7 @@ def rate_search(search: RateSearch) -> Figure:
         axes = figure.add_subplot()
         axes.plot(search.rates, search.losses, color=colour(0))
         axes.axvline(search.suggestion, color=colour(1), ls="--", label=f"suggestion: {number(search.suggestion)}")
-        finish_chart(axes, "loss", "learning rate")
+        finish_chart(axes, "loss", "learning rate", search.losses)
         axes.set_xscale("log")
         label_powers(axes.xaxis)
         axes.legend()

@@ -58,7 +58,7 @@ def confusion(counts: Any, classes: Sequence[Any] | None = None) -> Figure:
             shade = "white" if shares[row, column] > 0.36 else INK
             axes.text(column, row, text, ha="center", va="center_baseline", fontsize=size, color=shade, in_layout=False)
         bar = axes.inset_axes((1 + 0.12 / side, 0, 0.12 / side, 1))
-        shown = {"format": ticker.PercentFormatter(1, 0), "ticks": [0, 0.05, 0.25, 0.5, 1]}
+        shown: dict[str, Any] = {"format": ticker.PercentFormatter(1, 0), "ticks": [0, 0.05, 0.25, 0.5, 1]}
         figure.colorbar(image, bar, label="share of the true class", **shown)
     return figure
 

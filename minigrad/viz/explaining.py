@@ -21,7 +21,7 @@ from minigrad.viz.equations import equations
 from minigrad.viz.outline import label, outline
 from minigrad.viz.recording import Visit, arrays, check_model, kind, record, taped_results
 from minigrad.viz.symptoms import Flag, norm
-from minigrad.viz.text import NOTHING, Table, jupyter, number, printable, scaled, shape_of, shape_text
+from minigrad.viz.text import NOTHING, Table, jupyter, listed, number, printable, scaled, shape_of, shape_text
 
 MOST_VALUES = 8  # an array with more is described, not listed
 MOST_STEPS = 24  # of a tape
@@ -175,8 +175,7 @@ def _described(value: Any) -> str:
         return type(value).__name__
     shape = f"{array.shape!s:<16}"
     if array.size <= MOST_VALUES:
-        text = np.array2string(array, separator=", ", formatter={"float_kind": lambda v: number(float(v))})
-        return f"{shape} {' '.join(text.split())}"
+        return f"{shape} {listed(array)}"
     if array.dtype.kind != "f":
         return f"{shape} {array.dtype} from {array.min()} to {array.max()}"
     finite = array[np.isfinite(array)].astype(np.float64)

@@ -13,7 +13,7 @@ from minigrad.errors import ConfigError, InputTypeError, StateError
 from minigrad.viz.canvas import FAINT, INK, colour, drawing, literal, require_matplotlib
 from minigrad.viz.layering import Layout, lay_out, rank_nodes
 from minigrad.viz.recording import history
-from minigrad.viz.text import number
+from minigrad.viz.text import listed, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,7 +65,8 @@ def _read(result: Tensor, names: dict[int, str]) -> tuple[list[_Node], list[tupl
     with np.errstate(all="ignore"):
         grads = backpropagate([(result, xp(result.data).ones_like(result.data))], INPUT | PARAMETER, between=True)
 
-    nodes, edges, index = [], [], {}
+    nodes: list[_Node] = []
+    edges, index = [], {}
     for tensor in tensors:
         sources = []
         for arg in _operands(tensor):
@@ -95,7 +96,7 @@ def _operands(tensor: Tensor) -> list[Any]:
 def _shown(value: Any, shape: bool = True) -> str:
     array = to_numpy(value)
     if array.size <= 4 and array.ndim <= 2:
-        return " ".join(np.array2string(array, separator=", ", formatter={"all": lambda v: number(float(v))}).split())
+        return listed(array)
     if array.dtype.kind != "f" or not array.size:
         return f"{array.shape} {array.dtype}"
     with np.errstate(all="ignore"):

@@ -16,19 +16,21 @@ from minigrad.train.callbacks import Callback, Progress
 from minigrad.train.runs import read_run
 from minigrad.viz import movies
 from minigrad.viz.canvas import FAINT, colour, drawing, finish_chart, literal, require_matplotlib
-from minigrad.viz.grids import as_grids, change, check_input_shape, colour_limit, matching, spread
+from minigrad.viz.grids import MOST_COLUMNS, as_grids, change, check_input_shape, colour_limit, matching, spread
 from minigrad.viz.logs import Log, metric_names, real, series
 from minigrad.viz.panels import Panel, Place, add_axes, add_key, arrange, caption
 from minigrad.viz.snapshots import Grids, read_snapshots, shapes
+from minigrad.viz.text import number
 from minigrad.viz.weights import layer_kinds, named_arrays
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-WIDTH, HEIGHT = 9.0, 4.0  # inches; the height grows where many grids need it
+WIDTH, HEIGHT = 9.0, 3.6  # inches; the height grows where many grids need it
 CURVE = Place(0.65, 0.5, 3.0, 2.6)
-GRIDS_LEFT, GRIDS_TOP, GRIDS_WIDTH = 4.0, 0.15, 4.85
-DEFAULT_GRIDS, MOST_GRIDS = 4, 16
+GRIDS_LEFT, GRIDS_TOP, GRIDS_WIDTH = 4.0, 0.15, 4.8
+DEFAULT_GRIDS, MOST_GRIDS = 3, 8
+ROWS, FEWEST_ROWS = 60, 20  # of cells: for all grids together, and for each
 
 
 class Film(Callback):
@@ -40,7 +42,8 @@ class Film(Callback):
 
     Args:
         file: A .gif, or an .mp4 if ffmpeg is installed, written when the run ends. Without one, call `save`.
-        only: Patterns of the paths to draw, as for `parameters`; at most 16. By default four weights, first to last.
+        only: Patterns of the paths to draw, as for `parameters`; at most 8. By default three: the first, middle
+            and last weight.
         input_shape: That of one image. The rows of a first Linear layer then become images.
         change: Draw how far each weight has moved, so that its random start does not hide what it has learned.
         frames: How many at most, up to 1,000.
@@ -64,6 +67,7 @@ class Film(Callback):
         self.frames = int(real_number(self, "frames", whole_number(self, "frames", frames, least=2), 2, 1000))
         self.fps = real_number(self, "fps", fps, 1, 50)
         self._shots: dict[int, Grids] = {}  # by step
+        self._records: dict[str, list[dict[str, Any]]] = {}  # by kind
 
     def on_start(self, progress: Progress) -> None:
         arrays = named_arrays(progress.model)
@@ -74,7 +78,7 @@ class Film(Callback):
             tiny = len(arrays) <= 6 and sum(array.size for array in arrays.values()) <= 100
             self._paths = list(arrays) if tiny else spread(weights, DEFAULT_GRIDS)
         self._kinds = layer_kinds(progress.model)
-        self._records: dict[str, list[dict[str, Any]]] = {"step": [], "epoch": []}
+        self._records = {"step": [], "epoch": []}
         self._shots, self._pace, self._due = {}, 1 / 64, 0.0
         if progress.rank == 0:
             if progress.step and progress.directory is not None:
@@ -113,7 +117,8 @@ class Film(Callback):
         self._shots = {step: grids for step, grids in earlier.items() if shapes(grids) == now}
 
     def _lay_out(self, arrays: Mapping[str, Any]) -> Grids:
-        return as_grids({path: arrays[path] for path in self._paths if path in arrays}, self.input_shape)
+        rows = _rows_each(len(self._paths))
+        return as_grids({path: arrays[path] for path in self._paths if path in arrays}, self.input_shape, rows)
 
     def _shoot(self, progress: Progress) -> None:
         """Shots are evenly spaced in the root of the step. The run's length is not known, so the spacing doubles."""
@@ -135,6 +140,10 @@ class Film(Callback):
         return _frames(shots, self._kinds, Log("", self._records["epoch"], self._records["step"]), remark)
 
 
+def _rows_each(grids: int) -> int:
+    return max(FEWEST_ROWS, ROWS // grids)
+
+
 def _frames(shots: dict[int, Grids], kinds: dict[str, str], log: Log, remark: str) -> list[Image]:
     """All that stands still is drawn once, and each frame only adds what moves."""
     from PIL import Image
@@ -142,11 +151,8 @@ def _frames(shots: dict[int, Grids], kinds: dict[str, str], log: Log, remark: st
     last = shots[max(shots)]
     limits = {path: colour_limit(*(grids[path] for grids in shots.values())) for path in last}
     captions = {path: caption(grid, kinds[path], limits[path]) for path, grid in last.items()}
-    for shrink in np.linspace(1, 0.3, 29):
-        most = (GRIDS_WIDTH * min(1, 1.3 * shrink), 3.0 * shrink)
-        places, height = arrange(last, captions, GRIDS_WIDTH, most, tallest=most[1])
-        if height <= HEIGHT - 0.5:
-            break
+    most = (GRIDS_WIDTH, 1.25 * _rows_each(len(last)) * GRIDS_WIDTH / MOST_COLUMNS)
+    places, height = arrange(last, captions, GRIDS_WIDTH, most, tallest=2.6)
     height = max(HEIGHT, math.ceil(height * 10 + 5) / 10)
 
     with drawing(WIDTH, height, constrained=False) as figure:
@@ -158,7 +164,7 @@ def _frames(shots: dict[int, Grids], kinds: dict[str, str], log: Log, remark: st
         axes = add_axes(figure, CURVE._replace(height=height - 1.4))
         curves = [series(log.steps, "loss"), series(log.epochs, "valid_loss")]
         lines = [
-            *axes.plot(*curves[0], color=colour(0), lw=0.9, label="training"),
+            *axes.plot(*curves[0], color=colour(0), lw=0.8, alpha=0.75, label="training"),
             *axes.plot(*curves[1], color=colour(1), marker="o", markersize=2.5, label="validation"),
         ]
         axes.set_xlim(0, max(*shots, 1) * 1.02)
@@ -192,5 +198,5 @@ def _status(log: Log, step: int) -> str:
     name, done = [*metric_names([log])[1:], "loss"][0], [epoch for epoch in log.epochs if epoch["step"] <= step]
     for key, label in [(f"valid_{name}", f"validation {name}"), (name, name)]:
         if done and key in done[-1]:
-            return f"step {step:,} · {literal(label, 30)} {real(done[-1][key]):.3g}"
+            return f"step {step:,} · {literal(label, 30)} {number(real(done[-1][key]))}"
     return f"step {step:,}"

@@ -39,7 +39,7 @@ def mistakes_section(run: Run) -> list[Html]:
         meaning = "The error is the mean absolute difference."
 
     inputs = found.get("input")
-    said = f"The {len(rows)} worst of {searched:,} validation samples, with their places among them from 0. {meaning}"
+    said = f"The {len(rows)} worst of {searched:,} validation samples (numbered from 0). {meaning}"
     if not rows:
         listed = [tag("p", f"None of the {searched:,} validation samples is wrong.")]
     elif inputs is not None and (images := _as_images(inputs)):

@@ -16,14 +16,13 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 LEVELS = 15  # of each sign. The eye tells no more apart, and few colours keep films and reports small.
-MOST_ROWS, MOST_COLUMNS = 96, 128  # of cells; the rest of a larger parameter is left out
-MOST_TILES = 64
+MOST_ROWS, MOST_COLUMNS = 64, 96  # of cells; of a larger parameter, the first are drawn
 VECTOR_WIDTH = 64
 
 # Blue for negative and orange for positive: every common kind of colour blindness keeps those two apart.
 _STOPS = np.array([[8, 58, 122], [74, 148, 204], [248, 248, 246], [240, 148, 56], [150, 52, 4]])
 _SIGNED = np.stack([np.interp(np.linspace(0, 4, 2 * LEVELS + 1), range(5), stops) for stops in _STOPS.T], axis=1)
-PALETTE = np.concatenate([_SIGNED.round(), [[176, 183, 190], [255, 255, 255], [0, 0, 0]]]).astype(np.uint8)
+PALETTE = np.concatenate([_SIGNED.round(), [[31, 41, 51], [255, 255, 255], [200, 0, 200]]]).astype(np.uint8)
 _GAP, _EMPTY, _NOT_FINITE = range(2 * LEVELS + 1, 2 * LEVELS + 4)
 
 
@@ -48,8 +47,8 @@ class Grid(NamedTuple):
         return len(self.shape) < 2
 
 
-def as_grid(array: Any, image_shape: Sequence[int] | None = None) -> Grid:
-    """Lay out a parameter. Only the part that is drawn leaves the GPU.
+def as_grid(array: Any, image_shape: Sequence[int] | None, rows: int) -> Grid:
+    """Lay out a parameter in the room of so many rows of cells. Only the part that is drawn leaves the GPU.
 
     With `image_shape`, (C, H, W), a matrix is drawn as one image for each row.
     """
@@ -61,32 +60,33 @@ def as_grid(array: Any, image_shape: Sequence[int] | None = None) -> Grid:
         return Grid(
             values.reshape(-1, 1, 1), math.ceil(values.size / math.ceil(values.size / VECTOR_WIDTH)), shape, note
         )
-    if len(shape) == 2 and image_shape is None:
-        values = _host(array[:MOST_ROWS, :MOST_COLUMNS])
-        return Grid(values[None], 1, shape, "first {} × {}".format(*values.shape) * (values.size < array.size))
-    if len(shape) == 2:
-        assert image_shape is not None
-        return _filters(array[:MOST_TILES].reshape(-1, *image_shape), shape, "rows as images")
-    height = shape[-2] if len(shape) > 3 else 1
-    return _filters(array[:MOST_TILES].reshape(min(shape[0], MOST_TILES), -1, height, shape[-1]), shape, "filters")
+    if len(shape) > 2:
+        filters = array[:MOST_COLUMNS]
+        height = shape[-2] if len(shape) > 3 else 1
+        return _filters(filters.reshape(len(filters), -1, height, shape[-1]), shape, rows, "filters")
+    if image_shape is not None:
+        return _filters(array[:MOST_COLUMNS].reshape(-1, *image_shape), shape, rows, "rows as images")
+    values = _host(array[:rows, :MOST_COLUMNS])
+    return Grid(values[None], 1, shape, "first {} × {}".format(*values.shape) * (values.size < array.size))
 
 
-def _filters(filters: Any, shape: tuple[int, ...], what: str) -> Grid:
+def _filters(filters: Any, shape: tuple[int, ...], rows: int, what: str) -> Grid:
+    """A filter that reads one channel or three is one tile. Otherwise it is a row of tiles, one for each channel."""
     count, channels, height, width = filters.shape
+    room = min(max(1.5 * width, 6), 12)  # a tile's width in plain cells: small filters are enlarged, large ones shrunk
+    across, down = int(MOST_COLUMNS / room), max(1, round(rows / max(room * height / width, 3)))
     coloured = channels == 3 and height > 1 and len(shape) != 5
-    if channels == 1 or coloured:
-        count = min(count, max(4, 2 * MOST_ROWS * MOST_COLUMNS // (height * width)))
-        values = _host(filters[:count])
-        tiles = values.transpose(0, 2, 3, 1) if coloured else values[:, 0]
-        across = count
-        if count * width > 24:  # about twice as wide as high, and with a full last row where that is possible
-            ideal = math.sqrt(2 * count * height / width)
-            across = min(range(1, count + 1), key=lambda n: abs(math.log(n / ideal)) + 0.3 * (count % n > 0))
-        some = f"first {count} " * (count < shape[0])
-        return Grid(tiles, across, shape, f"{some}{what}" + " in RGB" * coloured)
-    down, across = min(count, max(1, 36 // height)), min(channels, max(1, 64 // width))
-    some = f"first {down} × {across}" if (down, across) != (shape[0], channels) else "outputs × inputs"
-    return Grid(_host(filters[:down, :across]).reshape(-1, height, width), across, shape, f"{some} {what}")
+    if channels > 1 and not coloured:
+        down, across = min(count, down), min(channels, across)
+        note = f"first {down} × {across} {what}" if (down, across) != (shape[0], channels) else f"{what} by out × in"
+        return Grid(_host(filters[:down, :across]).reshape(-1, height, width), across, shape, note)
+    values = _host(filters[: across * down])
+    if len(values) < across * down and len(values) * width > 12:  # fill the room, and the last row if that is possible
+        ideal = across * math.sqrt(len(values) / (across * down))
+        fitting = range(-(-len(values) // down), across + 1)
+        across = min(fitting, key=lambda n: abs(math.log(n / ideal)) + 0.4 * (len(values) % n > 0))
+    note = f"first {len(values)} " * (len(values) < shape[0]) + what + " in RGB" * coloured
+    return Grid(values.transpose(0, 2, 3, 1) if coloured else values[:, 0], min(across, len(values)), shape, note)
 
 
 def _host(array: Any) -> Array:
@@ -94,12 +94,12 @@ def _host(array: Any) -> Array:
         return np.array(to_numpy(array), np.float32)
 
 
-def as_grids(arrays: Mapping[str, Any], input_shape: Sequence[int] | None = None) -> dict[str, Grid]:
+def as_grids(arrays: Mapping[str, Any], input_shape: Sequence[int] | None, rows: int = MOST_ROWS) -> dict[str, Grid]:
     """Grids by path. The first weight is drawn as images if it is a matrix that reads images of `input_shape`."""
     image = (1, *input_shape) if input_shape is not None and len(input_shape) == 2 else input_shape
     first = next((array for array in arrays.values() if array.ndim > 1), None)
     fits = image is not None and len(image) == 3 and first is not None and first.shape[1:] == (math.prod(image),)
-    return {path: as_grid(a, image if fits and a is first else None) for path, a in arrays.items() if a.size}
+    return {path: as_grid(a, image if fits and a is first else None, rows) for path, a in arrays.items() if a.size}
 
 
 def check_input_shape(shape: Any) -> None:
@@ -143,28 +143,30 @@ def change(grid: Grid, start: Grid) -> Grid:
         return grid._replace(tiles=grid.tiles - start.tiles)
 
 
-def zoom_and_gap(grid: Grid) -> tuple[int, int]:
-    """Pixels for a cell, and between two tiles: small filters are enlarged so that the lines between them stay thin."""
+def zoom_and_gap(grid: Grid, cell: float) -> tuple[int, int]:
+    """Pixels for a cell and between two tiles. Together they fit in `cell` for each, so that no line is lost."""
     if grid.is_vector or len(grid.tiles) == 1:
         return 1, 0
-    return max(1, 12 // max(grid.tiles.shape[1:3])), 1
+    gap = 2 if cell * min(grid.tiles.shape[1:3]) >= 20 else 1
+    return max(1, int(cell - gap / min(grid.tiles.shape[1:3]))), gap
 
 
-def paint(grid: Grid, limit: float) -> Image:
-    """The grid's pixels. What is not finite is black."""
+def paint(grid: Grid, limit: float, cell: float) -> Image:
+    """The grid's pixels, to be enlarged to `cell` for each cell. What is not finite is magenta."""
     from PIL import Image
 
     finite = np.isfinite(grid.tiles)
     signed = np.clip(np.where(finite, grid.tiles, 0).astype(np.float64) / (limit or 1), -1, 1)
     coloured = grid.tiles.ndim == 4
-    codes = np.where(finite, (signed + 1) * (127.5 if coloured else LEVELS), 0 if coloured else _NOT_FINITE).round()
-    zoom, gap = zoom_and_gap(grid)
+    middle, flawed = (127.5, PALETTE[_NOT_FINITE]) if coloured else (LEVELS, _NOT_FINITE)
+    codes = np.where(finite, (signed + 1) * middle, flawed).round()
+    zoom, gap = zoom_and_gap(grid, cell)
     codes = codes.astype(np.uint8).repeat(zoom, axis=1).repeat(zoom, axis=2)
 
     count, height, width, *channels = codes.shape
     down = -(-count // grid.across)
     cells = np.full((down * grid.across, height + gap, width + gap, *channels), 255 if coloured else _EMPTY, np.uint8)
-    cells[:count] = 255 if coloured else _GAP
+    cells[:count] = PALETTE[_GAP] if coloured else _GAP
     cells[:count, :height, :width] = codes
     rows = cells.reshape(down, grid.across, *cells.shape[1:]).swapaxes(1, 2)
     pixels = rows.reshape(down * (height + gap), grid.across * (width + gap), *channels)

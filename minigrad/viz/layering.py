@@ -58,7 +58,7 @@ def lay_out(sizes: Sequence[float], edges: Sequence[tuple[int, int]], gap: float
 
 
 def _spaced(wishes: list[float], sizes: list[float]) -> list[float]:
-    """The places nearest to those wished for, in this order and without overlap: neighbours that collide move as one."""
+    """The places nearest to those wished for, in order and without overlap: neighbours that collide move as one."""
     packed = [sum(sizes[:i]) + size / 2 for i, size in enumerate(sizes)]
     blocks: list[tuple[float, int]] = []  # the sum of their members' wished shifts, and their number
     for wish, place in zip(wishes, packed, strict=True):

@@ -7,21 +7,23 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from minigrad.backend.arrays import Array
 from minigrad.errors import ConfigError, FileError
 from minigrad.records.atomic import PathLike, as_path, write_atomic
 from minigrad.viz.canvas import require_matplotlib
-from minigrad.viz.grids import spread
+from minigrad.viz.grids import PALETTE, spread
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 HOLD = 2.0  # seconds for which the last frame stays
-GIF_COLOURS = 96
+GIF_COLOURS = 64  # beside those of the grids, which are kept exactly
 
 
 def check_film_file(file: PathLike) -> Path:
@@ -56,24 +58,27 @@ def as_gif(frames: list[Image], fps: float) -> bytes:
 
     sample = Image.fromarray(np.concatenate([np.asarray(frame) for frame in spread(frames, 3)]))
     palette = sample.quantize(GIF_COLOURS, Image.Quantize.MAXCOVERAGE)
-    colours = np.array(palette.getpalette(), np.int32).reshape(-1, 3)
-    first, *rest = (_in_palette(frame, colours) for frame in frames)
+    colours = np.concatenate([PALETTE, np.reshape(palette.getpalette() or [], (-1, 3))[:GIF_COLOURS]]).astype(np.int32)
+    first, *rest = _in_palette(frames, colours)
     durations = [1000 / fps] * len(rest) + [1000 * HOLD]
     first.save(file := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
     return file.getvalue()
 
 
-def _in_palette(frame: Image, colours: np.ndarray) -> Image:
+def _in_palette(frames: list[Image], colours: Array) -> Iterator[Image]:
     """Each pixel's nearest colour. Pillow's own search is coarse enough to turn white grey."""
     from PIL import Image
 
-    present = np.array([colour for _, colour in frame.getcolors(1 << 24) or ()], np.int32)
-    weights = np.array([1 << 16, 1 << 8, 1], np.int32)
-    nearest = np.zeros(1 << 24, np.uint8)
-    nearest[present @ weights] = np.square(present[:, None] - colours).sum(axis=2).argmin(axis=1)
-    image = Image.fromarray(nearest[np.asarray(frame) @ weights])
-    image.putpalette(colours.astype(np.uint8).tobytes())
-    return image
+    unknown = 255
+    nearest = np.full(1 << 24, unknown, np.uint8)  # by a colour's three bytes
+    for frame in frames:
+        keys = np.frombuffer(frame.tobytes("raw", "RGBX"), "<u4") & 0xFFFFFF
+        new = np.unique(keys[nearest[keys] == unknown]).astype(np.int32)
+        channels = new[:, None] >> np.array([0, 8, 16]) & 0xFF
+        nearest[new] = np.square(channels[:, None] - colours).sum(axis=2).argmin(axis=1)
+        image = Image.frombytes("P", frame.size, nearest[keys].tobytes())
+        image.putpalette(colours.astype(np.uint8).tobytes())
+        yield image
 
 
 def _as_mp4(frames: list[Image], fps: float) -> bytes:

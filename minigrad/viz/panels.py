@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minigrad.viz.canvas import FAINT, INK, literal
+from minigrad.viz.canvas import DPI, FAINT, INK, literal
 from minigrad.viz.grids import LEVELS, PALETTE, Grid, paint, zoom_and_gap
 from minigrad.viz.text import number
 
@@ -35,6 +35,11 @@ def caption(grid: Grid, kind: str = "", limit: float | None = None) -> str:
     return " · ".join(filter(None, [f"{kind} {grid.shape}".strip(), grid.note, scale]))
 
 
+def title_width(path: str, subtitle: str) -> float:
+    """About how wide the two lines above a grid are."""
+    return LETTER * max(len(subtitle), 1.2 * len(literal(path)))
+
+
 def arrange(
     grids: Mapping[str, Grid], captions: Mapping[str, str], width: float, most: tuple[float, float], tallest: float
 ) -> tuple[dict[str, Place], float]:
@@ -45,8 +50,7 @@ def arrange(
     places, left, top, bottom = {}, 0.0, 0.0, 0.0
     for _, layer in groupby(grids, lambda path: path.rpartition(".")[0]):
         sizes = {path: _size(grids[path], most, (width, tallest)) for path in layer}
-        letters = max(max(len(captions[path]), min(len(path), 40) * 1.2) for path in sizes)
-        wide = max(letters * LETTER, *(size[0] for size in sizes.values()))
+        wide = max(max(size[0], title_width(path, captions[path])) for path, size in sizes.items())
         if left and left + wide > width:
             left, top = 0.0, bottom + GAP
         y = top
@@ -63,7 +67,7 @@ def _size(grid: Grid, most: tuple[float, float], utmost: tuple[float, float]) ->
     room = most if grid.is_vector or square else utmost
     if width <= room[0] and height <= room[1] and grid.tiles.size <= MOST_VALUES:
         return width, height
-    cell = min(most[0] / grid.columns, most[1] / grid.rows, 0.16)
+    cell = min(most[0] / grid.columns, most[1] / grid.rows, 0.2)
     return max(cell * grid.columns, THINNEST), max(cell, THINNEST * (grid.is_vector or grid.rows < 4)) * grid.rows
 
 
@@ -71,9 +75,9 @@ class Panel:
     """One grid on a figure. `show` gives it other values, for a film."""
 
     def __init__(self, figure: Figure, place: Place, path: str, subtitle: str, grid: Grid, limit: float) -> None:
-        self.limit = limit
+        self.limit, self.cell = limit, DPI * place.width / grid.columns
         axes = add_axes(figure, place)
-        pixels = np.asarray(paint(grid, limit).convert("RGB"))
+        pixels = np.asarray(paint(grid, limit, self.cell).convert("RGB"))
         self.image = axes.imshow(pixels, aspect="auto", interpolation="nearest")
         axes.set(xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color="#b0b7be", linewidth=0.6)
@@ -84,7 +88,7 @@ class Panel:
         self.labels = []
         room = np.array([place.width / grid.columns, place.height / grid.rows])
         if grid.tiles.ndim == 3 and (room > np.array(VALUE_CELL) - 1e-6).all():
-            (zoom, gap), (_, height, width) = zoom_and_gap(grid), grid.tiles.shape
+            (zoom, gap), (_, height, width) = zoom_and_gap(grid, self.cell), grid.tiles.shape
             for tile, row, column in np.ndindex(grid.tiles.shape):
                 x = tile % grid.across * (width * zoom + gap) + (column + 0.5) * zoom - 0.5
                 y = tile // grid.across * (height * zoom + gap) + (row + 0.5) * zoom - 0.5
@@ -93,9 +97,9 @@ class Panel:
         self.show(grid)
 
     def show(self, grid: Grid) -> None:
-        self.image.set_data(np.asarray(paint(grid, self.limit).convert("RGB")))
+        self.image.set_data(np.asarray(paint(grid, self.limit, self.cell).convert("RGB")))
         for label, value in zip(self.labels, grid.tiles.ravel().tolist(), strict=False):
-            label.set(text=_in_cell(value), color=INK if abs(value) <= 0.68 * self.limit else "white")
+            label.set(text=_in_cell(value), color=INK if -0.58 * self.limit <= value <= 0.72 * self.limit else "white")
 
 
 def _in_cell(value: float) -> str:

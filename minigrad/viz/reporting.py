@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Iterator
 from importlib import resources
 from pathlib import Path
@@ -15,7 +16,7 @@ from minigrad.errors import ConfigError, DataError, FileError, MinigradError
 from minigrad.records.atomic import PathLike, as_path, write_atomic
 from minigrad.train.runs import MISTAKES, Run, read_run
 from minigrad.train.summary import duration, figure
-from minigrad.viz.canvas import colour, require_matplotlib
+from minigrad.viz.canvas import COLOURS, colour, require_matplotlib
 from minigrad.viz.charts import curves_of, gradients_of
 from minigrad.viz.gallery import mistakes_section
 from minigrad.viz.logs import Log, as_logs, by_parameter, metric_names, real, series
@@ -24,14 +25,15 @@ from minigrad.viz.slider import weights_section
 from minigrad.viz.text import NOTHING, number
 
 NAME = "report.html"
-MOST_RUNS = 20
+MOST_RUNS = len(COLOURS)
 
 _START = '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="minigrad'
+_ARGUMENT = re.compile(r"\b\w+=(?:\([^()]*\)|[^(),=]+(?=[,)]))")
 _SETTINGS = ("optimizer", "loss", "parameters", "epochs", "batch_size", "accumulate", "backend", "ranks", "started")
 
 
 def report(*directories: PathLike, file: PathLike | None = None) -> Path:
-    """Write one self-contained HTML page about a run, or comparing up to 20, and return its path.
+    """Write one self-contained HTML page about a run, or comparing up to 12, and return its path.
 
     It has the curves, the rate, each layer's gradient norms and update-to-weight ratios, a slider over the snapshots
     of the weights, and the worst mistakes. A run that is under way or was killed gives as much as it holds.
@@ -87,8 +89,8 @@ def _page(runs: list[Run]) -> str:
     return f'{_START} {minigrad.__version__}">{"".join(head)}</head>{page}</html>\n'
 
 
-def _named(log: Log, index: int) -> list[Any]:
-    return [tag("span", class_="swatch", style=f"background:{colour(index)}"), log.name]
+def _named(log: Log, index: int) -> Html:
+    return tag("span", tag("span", class_="swatch", style=f"background:{colour(index)}"), log.name, class_="name")
 
 
 def _scores(runs: list[Run], logs: list[Log]) -> Html:
@@ -141,8 +143,15 @@ def _differences(runs: list[Run], logs: list[Log]) -> Iterator[Html]:
     names = dict.fromkeys(name for each in settings for name in each if name != "started")
     if differing := [name for name in names if len({each.get(name) for each in settings}) > 1]:
         yield tag("h2", "What differs")
-        rows = ([_named(log, i), *(settings[i].get(name, NOTHING) for name in differing)] for i, log in enumerate(logs))
-        yield table(["Run", *differing], rows)
+        columns = [_without_common([each.get(name, NOTHING) for each in settings]) for name in differing]
+        yield table(["Run", *differing], zip(map(_named, logs, range(len(logs))), *columns, strict=True))
+
+
+def _without_common(calls: list[str]) -> list[str]:
+    """`Adam(lr=0.1, eps=1e-08)` and `Adam(lr=0.2, eps=1e-08)`, less the arguments that all have alike."""
+    common = set.intersection(*(set(_ARGUMENT.findall(call)) for call in calls))
+    marked = (_ARGUMENT.sub(lambda found: "…" if found[0] in common else found[0], call) for call in calls)
+    return [re.sub("…(, …)+", "…", call) for call in marked]
 
 
 def _about_one(run: Run, log: Log, index: int, among_others: bool) -> Iterator[Any]:
@@ -171,7 +180,9 @@ def _layers(log: Log) -> Iterable[Html]:
     tables = [by_parameter(log, name)[1] for name in ("gradient_norm", "update_ratio")]
     rows = ([path, *(text for each in tables for text in _course(each.get(path)))] for path in tables[0] | tables[1])
     headings = ["Parameter", "Gradient norm: first", "median", "last", "Ratio: first", "median", "last"]
-    meaning = "The ratio is ‖update‖ / ‖weight‖ in one step. Around 0.001 is usual; far below, a layer hardly learns."
+    meaning = (
+        "The ratio is ‖update‖ / ‖weight‖ in one step. A rule of thumb is 0.001; far below, a layer hardly learns."
+    )
     return [
         chart,
         tag("p", meaning, class_="note"),

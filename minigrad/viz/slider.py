@@ -10,7 +10,7 @@ from minigrad.viz.snapshots import Grids, read_snapshots
 MOST_SNAPSHOTS = 16
 MOST_MATRICES = 16
 MOST_VECTORS = 16
-WIDTH, HEIGHT = 500, 300  # the most for one grid, in pixels
+WIDTH, HEIGHT = 480, 320  # the most for one grid, in pixels
 
 _STATISTICS = ("running_mean", "running_var")
 
@@ -58,10 +58,10 @@ def _grid(path: str, grids: list[Grid]) -> Html:
     """Each view of it has one scale for all steps, so that growth shows."""
     views = {"weights": grids, "change": [change(grid, grids[0]) for grid in grids]}
     limits = {name: colour_limit(*view) for name, view in views.items()}
-    images = {name: [png(paint(grid, limits[name])) for grid in view] for name, view in views.items()}
     captions = {name: caption(grids[0], limit=limit) for name, limit in limits.items()}
     rows, columns = grids[0].rows, grids[0].columns
     cell = min(WIDTH / columns, HEIGHT / rows, 18)
+    images = {name: [png(paint(grid, limits[name], cell)) for grid in view] for name, view in views.items()}
     size = {"width": max(round(cell * columns), 8), "height": round(max(cell, 10 * grids[0].is_vector) * rows)}
     return tag(
         "figure",

@@ -60,7 +60,7 @@ def summary(model: Module, x: Any = None, *, depth: int | None = None) -> Summar
         _add_idle(root, {id(module) for visit in root.descend() for module in visit.modules})
     rates = _multipliers(model)
 
-    layers, seen = [], set()
+    layers, seen = [], set[int]()
     lines = outline(root, depth)
     for line in lines:
         visit = line.visits[0]

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+import numpy as np
 from rich.cells import cell_len
+
+from minigrad.backend.arrays import Array
 
 NOTHING = "-"
 UNKNOWN = "?"
@@ -31,6 +34,13 @@ def number(value: float) -> str:
         digits, exponent = f"{rounded:.2e}".split("e")
         return f"{digits.rstrip('0').rstrip('.')}e{int(exponent)}"
     return f"{rounded:g}"
+
+
+def listed(array: Array) -> str:
+    """All of a small array, on one line."""
+    return " ".join(
+        np.array2string(array, separator=", ", formatter={"float_kind": lambda v: number(float(v))}).split()
+    )
 
 
 def scaled(value: float, unit: str = "") -> str:

@@ -10,7 +10,7 @@ from minigrad.module import Module, walk
 from minigrad.trees import flatten
 from minigrad.viz.canvas import drawing, require_matplotlib
 from minigrad.viz.grids import as_grids, check_input_shape, colour_limit, matching
-from minigrad.viz.panels import Panel, add_key, arrange, caption
+from minigrad.viz.panels import Panel, add_key, arrange, caption, title_width
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,11 +40,11 @@ def parameters(
     grids = as_grids({path: arrays[path] for path in paths[:MOST_GRIDS]}, input_shape)
     limits = {path: colour_limit(grid) for path, grid in grids.items()}
     captions = {path: caption(grid, kinds.get(path, ""), limits[path]) for path, grid in grids.items()}
-    most = (4.9, 3.0) if len(grids) <= 12 else (3.15, 2.0)
+    most = (4.9, 3.2) if len(grids) <= 12 else (3.15, 2.1)
     places, height = arrange(grids, captions, WIDTH, most, tallest=7.0 if len(grids) <= 12 else 0.0)
 
     rest = f" {len(paths) - MOST_GRIDS} more are left out: choose with `only`." * (len(paths) > MOST_GRIDS)
-    right = max(place.left + max(place.width, 0.066 * len(captions[path])) for path, place in places.items())
+    right = max(place.left + max(place.width, title_width(path, captions[path])) for path, place in places.items())
     with drawing(max(right, 8.0 if rest else 5.2) + 2 * MARGIN, height + 3.5 * MARGIN, constrained=False) as figure:
         for path, place in places.items():
             moved = place._replace(left=place.left + MARGIN, top=place.top + MARGIN)
