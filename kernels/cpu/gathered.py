@@ -99,7 +99,7 @@ def _run(
             steps = min(step, last - k)
             _fill(a.steps, k, steps, a_steps)
             source, source_step = b.data + (group * b.group + k * b.step + left * b.column), b.step
-            if packing_pays(height, width, b.step, b.column):
+            if packing_pays(height, width, steps, b.step, b.column):
                 pack(source, b.step, b.column, steps, width, panel)
                 source, source_step = panel, COLUMNS
             left_data, target = a.data + group * a.group, c.data + (part * c.part + column)

@@ -39,9 +39,9 @@ def even_depth(depth: int) -> int:
 
 
 @inline
-def packing_pays(rows: int, columns: int, b_step: int, b_column: int) -> bool:
+def packing_pays(rows: int, columns: int, depth: int, b_step: int, b_column: int) -> bool:
     """B is read in place where its rows are whole vectors, and lie close together or are read just once or twice."""
-    return b_column != 1 or columns % LANES != 0 or (rows > 12 and b_step > COLUMNS)
+    return b_column != 1 or columns % LANES != 0 or (rows > 12 and b_step * depth > DEPTH * COLUMNS)
 
 
 @routine
@@ -106,7 +106,7 @@ def product(
             part, part_row, part_step = block, BLOCK_ROW, 1
         for left in range(0, columns, COLUMNS):
             width, source, source_step = min(COLUMNS, columns - left), b + (k * b_step + left * b_column), b_step
-            if packing_pays(rows, width, b_step, b_column):
+            if packing_pays(rows, width, steps, b_step, b_column):
                 pack(source, b_step, b_column, steps, width, panel)
                 source, source_step = panel, COLUMNS
             start, more = moved(bias, left), accumulate or k > 0

@@ -116,6 +116,5 @@ def multiply(
     """
     row = 0
     while row < rows:
-        row += _best_tile(
-            rows - row, columns, depth, a, a_rows + row, a_steps, b, b_step, c, c_rows + row, bias, accumulate
-        )
+        left = 4 if rows - row == 8 and 2 * columns > COLUMNS else rows - row  # 4 + 4 rows beat 6 + 2
+        row += _best_tile(left, columns, depth, a, a_rows + row, a_steps, b, b_step, c, c_rows + row, bias, accumulate)
