@@ -1,5 +1,6 @@
 """The few machine instructions that the thread pool needs and Numba does not offer."""
 
+import os
 from typing import Any
 
 from llvmlite import ir
@@ -42,6 +43,13 @@ def pause(builder: Any) -> None:
     """Tell the core that this is a waiting loop."""
     if X86:
         call(builder, "llvm.x86.sse2.pause", _VOID)
+
+
+@primitive(types.void)
+def give_way(builder: Any) -> None:
+    """Let a thread that is waiting for this core have it."""
+    if os.name == "posix":
+        call(builder, "sched_yield", _INT)
 
 
 @primitive(types.void, types.int64)

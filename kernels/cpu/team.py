@@ -3,7 +3,8 @@
 A job is a function and a number of tasks. The calling thread deals the tasks out in runs, one run for each thread,
 so that the same core tends to meet the same data in kernel after kernel. It then works through its own run, and
 steals from the far end of the others'. So it never waits for a thread that has not started, which is what makes a
-busy neighbour cheap. Idle threads spin for about as long as Python takes between two kernels, and then sleep.
+busy neighbour cheap. Idle threads spin for about as long as Python takes between two kernels, and then sleep. While
+they spin they offer their core to others, so that a worker which shares one is rarely stopped in mid-task.
 
 What a task computes never depends on the thread that runs it, so results are the same from run to run.
 Numba's own pools do not serve: OpenMP's is not safe across `fork`, and the plain one not across threads.
@@ -18,7 +19,7 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
 from .compiling import compile_entry, inline, routine
-from .machine import atomic_add, atomic_read, atomic_replace, atomic_write, call_task, pause, sleep_on, wake
+from .machine import atomic_add, atomic_read, atomic_replace, atomic_write, call_task, give_way, pause, sleep_on, wake
 from .pointers import INDICES, Indices, nothing
 from .target import X86
 
@@ -33,6 +34,7 @@ RUN, ASLEEP, LOCK = range(3)  # RUN holds the next task in its low half, and the
 HALF = 1 << 32
 CALLER_ASLEEP = 1 << 40  # added to PENDING
 SPINS = 8_000 if X86 else 200_000  # some 0.2 ms
+PATIENCE = SPINS // 32  # spins between two offers
 
 
 @inline
@@ -103,6 +105,8 @@ def _serve(board: Indices, thread: int) -> None:
         elif idle < SPINS:
             pause()
             idle += 1
+            if idle % PATIENCE == 0:
+                give_way()
         else:  # a job that arrives just now finds this thread awake and wakes nobody; the caller then does it all
             atomic_write(seat + ASLEEP, 1)
             sleep_on(seat[LOCK])
