@@ -13,6 +13,26 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 BACKENDS = os.environ.get("MINIGRAD_TEST_BACKENDS", "numpy,cpu").split(",")
+OPTIONAL = {"PIL", "matplotlib", "ml_dtypes", "mpi4py", "onnx", "onnxruntime", "safetensors", "sklearn", "torch"}
+
+
+class File(pytest.Module):
+    """Skipped if it imports an optional package that is missing, so that the other files still run."""
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            cause = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            if isinstance(cause, ModuleNotFoundError) and cause.name in OPTIONAL:
+                stand_in.require(False, cause.name)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return File.from_parent(parent, path=module_path)
 
 
 def pytest_configure(config):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import losses, nn
+from minigrad import losses, nn, optim
 from minigrad.errors import InputTypeError
 from tests.kernels.cuda.comparing import floats
 from tests.nn.arrays import assert_same, is_float, map_arrays, scramble
@@ -36,6 +36,19 @@ def test_a_loss_takes_a_target_from_the_other_device():
     for loss, target in [(losses.CrossEntropy(), np.array([0, 1])), (losses.MSE(), y.T)]:
         for pair in [(mg.asarray(y), target), (y, mg.asarray(target))]:
             assert_same(loss(*pair), loss(y, target), 1e-6)
+
+
+def test_a_tied_weight_stays_one_on_its_way_to_the_device_and_back():
+    with mg.use_backend("numpy"):
+        first, second, optimizer = nn.Linear(1, 1, bias=False), nn.Linear(1, 1, bias=False), optim.SGD(0.1)
+        second.weight = first.weight
+        model = nn.Sequential(first, second)
+        for device in ("cuda", "numpy"):
+            model.to(device).load_state_dict({"0.weight": [[2]]})
+            trace = model.traced_forward(np.float32([[3]]))[1]
+            optimizer.step(model, model.backprop(trace, np.ones((1, 1)))[1])
+            assert second.weight is first.weight
+            assert first.weight.item() == pytest.approx(0.8)
 
 
 class Recurrence(nn.Taped):

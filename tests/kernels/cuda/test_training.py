@@ -211,7 +211,12 @@ def test_the_first_note_stands_until_it_is_read(gpu):
 def test_out_of_memory_names_the_batch_size(emulated):
     own, (x, y) = learner(mlp), samples()
     emulated.memory = 1500
-    for call in (lambda: own.fit(data.Loader((x, y), ROWS), progress=False), lambda: own.step(x, y)):
+    for call in (
+        lambda: own.fit(data.Loader((x, y), ROWS), progress=False),
+        lambda: own.step(x, y),
+        lambda: own.evaluate([(x, y)]),
+        lambda: own.predict(x),
+    ):
         with pytest.raises(BackendError, match=f"out of memory with a batch size of {ROWS}"):
             call()
 
