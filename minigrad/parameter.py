@@ -1,5 +1,8 @@
 """The arrays that a module owns: parameters, which are learned, and buffers, which are only kept."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,7 +12,9 @@ from minigrad import random
 from minigrad.backend.arrays import Array, asarray, beside, to_numpy
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.init import Constant, Initializer
-from minigrad.operands import CREATORS, Operand, map_leaves, recorder
+from minigrad.operands import CREATORS, Operand, create_beside, map_leaves, recorder
+
+_drawing = ContextVar("drawing", default=True)
 
 
 class Owned(Operand):
@@ -25,7 +30,7 @@ class Owned(Operand):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in CREATORS:
-            kwargs = {**kwargs, "like": self.data}
+            return create_beside(self.data, function, map_leaves(operand, args), kwargs)
         return function(*map_leaves(operand, args), **map_leaves(operand, kwargs))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
@@ -113,7 +118,9 @@ class Parameter(Owned):
             raise ConfigError("A Parameter takes either an array, or both `init=` and `shape=`.")
         self.init = init
         shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
-        self.data = asarray(self._draw(random.generator(), shape, 1.0, dtype or np.float32))
+        dtype = dtype or np.float32
+        start = self._draw(random.generator(), shape, 1.0, dtype) if _drawing.get() else np.zeros(shape, dtype)
+        self.data = asarray(start)
 
     def redraw(self, rng: np.random.Generator, scale: float = 1.0) -> None:
         """Start afresh. `scale` multiplies a random draw, never a constant."""
@@ -126,6 +133,16 @@ class Parameter(Owned):
         if not isinstance(self.init, Constant):
             values *= scale
         return values
+
+
+@contextmanager
+def undrawn() -> Iterator[None]:
+    """New parameters are zeros, which cost no time and no memory until they are written: for a loader that sets all."""
+    token = _drawing.set(False)
+    try:
+        yield
+    finally:
+        _drawing.reset(token)
 
 
 def data_of(owned: Owned | None) -> Array | None:

@@ -1,4 +1,4 @@
-"""The interface of `onnx.backend.base`, for ONNX's own tests: `onnx.backend.test.BackendTest(minigrad.onnx.backend)`."""
+"""The interface of `onnx.backend.base`: ONNX's own tests run as `BackendTest(minigrad.onnx.backend)`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -8,11 +8,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from minigrad.backend.arrays import Array, beside
-from minigrad.errors import FileError, InputTypeError, import_extra
+from minigrad.errors import ConfigError, FileError, InputTypeError, import_extra
 from minigrad.module import Module
+from minigrad.parameter import undrawn
 from minigrad.records.atomic import PathLike, as_path, atomic_file
 
 if TYPE_CHECKING:
@@ -52,13 +51,15 @@ def instantiate(translation: Translation) -> Module:
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)  # for tracebacks and debuggers
     namespace: dict[str, Any] = {"__name__": "model"}
     exec(compile(source, name, "exec", dont_inherit=True), namespace)
-    model: Module = namespace["Model"]()
+    with undrawn():
+        model: Module = namespace["Model"]()
     for path, owned in (model.parameters() | model.buffers()).items():
+        if path not in translation.weights:
+            raise ConfigError(f"A registered generator builds a layer with {path}, but names no input for it.")
         values = translation.weights[path]()
         if values.shape != owned.shape:
             raise FileError(f"The ONNX model gives {path} the shape {values.shape}, where {owned.shape} belongs.")
-        owned.data[...] = beside(values, owned.data)
-        del values
+        owned.data = beside(values.astype(owned.dtype, copy=False), owned.data)
     return model
 
 
@@ -78,7 +79,7 @@ class _Lazily(Mapping[str, Array]):
         self.readers = readers
 
     def __getitem__(self, path: str) -> Array:
-        return np.asarray(self.readers[path](), order="C")
+        return self.readers[path]()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.readers)

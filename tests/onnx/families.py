@@ -62,7 +62,7 @@ FAMILIES = {
         up_weight=(4, 2, 2, 2),
     ),
     "norms": model(
-        """g (float[N, 4, 5] x) => (float[N, 4, 5] y) {
+        """g (float[N, 4, 2, 5] x) => (float[N, 4, 2, 5] y) {
             a = BatchNormalization<epsilon = 0.001, momentum = 0.99>(x, bn_scale, bn_bias, mean, variance)
             b = GroupNormalization<num_groups = 2>(a, group_scale, group_bias)
             c = InstanceNormalization(b, instance_scale, instance_bias)
@@ -128,7 +128,8 @@ FAMILIES = {
     "control": model(
         """g (float[N, 2] x, int64 count) => (float[N, 2] y, float[?, N, 2] history, float[2] total) {
             go = Constant<value = bool {1}>()  zero = Constant<value_float = 0.0>()
-            end, history = Loop<body = step (int64 i, bool on, float[N, 2] h) => (bool again, float[N, 2] new, float[N, 2] seen) {
+            end, history = Loop<body = step (int64 i, bool on, float[N, 2] h)
+                => (bool again, float[N, 2] new, float[N, 2] seen) {
                 again = Identity(on)  m = MatMul(h, cell_weight)  new = Tanh(m)  seen = Identity(h)
             }>(count, go, x)
             sum = ReduceSum<keepdims = 0>(x)  positive = Greater(sum, zero)

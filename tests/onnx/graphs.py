@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper, parser
 
 import minigrad as mg
@@ -41,6 +42,25 @@ def source(proto):
 
 def run(module, x):
     return map_leaves(mg.to_numpy, module(x))
+
+
+def run_in_onnx_runtime(model, inputs):
+    """The outputs for inputs by name. `model` is a path or a ModelProto."""
+    runtime = pytest.importorskip("onnxruntime")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL  # each operator as it is written
+    given = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return runtime.InferenceSession(given, options, ["CPUExecutionProvider"]).run(None, inputs)
+
+
+def from_hub(repository, name):
+    """The path of a file from Hugging Face. The test is skipped if it cannot be fetched."""
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return hub.hf_hub_download(repository, name)
+    except Exception as error:  # the client has errors of many families
+        pytest.skip(f"{repository} cannot be fetched: {error}")
 
 
 def floats(*values):

@@ -21,7 +21,7 @@ def _assign(node: Node, names: Sequence[str], values: Sequence[Value]) -> None:
 
 def _release(node: Node, graph: Graph) -> None:
     """Free the variables of a block's results, which its end has copied."""
-    for value in {value for inner in graph.nodes for value in inner.outputs} & set(graph.outputs):
+    for value in {value for inner in graph.nodes for value in inner.outputs if value} & set(graph.outputs):
         node.writer.names.release(node.writer.variables[value])
 
 

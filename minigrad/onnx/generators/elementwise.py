@@ -115,5 +115,5 @@ def cast(node: Node) -> str:
     if dtype.name.startswith("float8_e8m0"):
         return node.call("rt.power_of_two", x, dtype, saturate=saturate, round_mode=round_mode)
     if saturate and dtype.name.startswith("float8"):
-        return node.call("rt.saturate", x, dtype)
+        return node.call("rt.saturate", x, dtype, infinity_is_nan=node.opset < 24 and dtype.name.endswith("fnuz"))
     return f"{x}.astype({literal(dtype)})"

@@ -17,6 +17,7 @@ ROLES = {
     "bias_ih": (3, 0),
     "bias_hh": (3, 1),
 }  # the input, and its half
+OUTPUTS = ("steps", "hidden", "cell")
 NOTE = "The library's layer, unless it runs in reverse alone or has peepholes, clipping or other activations"
 
 
@@ -34,6 +35,7 @@ def recurrent(node: Node) -> Several:
     unusual = (activations and not relu) or node.attribute("clip") is not None or flags["input_forget"] or node.has(7)
     fits = flags["linear_before_reset"] == (node.op == "GRU") and direction != "reverse" and not unusual
     if not (fits and all(node.can_own(index, "gates") for index in (1, 2, 3))):
+        node.wishes = OUTPUTS
         settings = {
             "direction": direction,
             "layout": layout,
@@ -53,6 +55,7 @@ def recurrent(node: Node) -> Several:
         for role, (index, half) in ROLES.items()
     }
     layer = node.build(node.call(f"nn.{node.op}", inputs, size, **settings), weights)
+    node.wishes = OUTPUTS
     return Several(
         node.call("rt.run_recurrent", layer, *map(node.input, (0, *range(4, 4 + count))), layout=layout), count
     )

@@ -12,6 +12,7 @@ from minigrad.onnx.importer.node import Node, Several
 from minigrad.onnx.importer.registry import generates
 
 ENDLESS = 2**31 - 1  # exporters write "to the end" as this or more
+MOST_AXES = 64  # of a NumPy array
 
 
 def _one(numbers: Any) -> Any:
@@ -66,7 +67,10 @@ def concat(node: Node) -> str:
 def split(node: Node) -> Several:
     x, sizes, axis = node.input(0), node.setting("split", 1), node.attribute("axis")
     node.choice("num_outputs", node.output_count)
-    length = (shape := node.shape(0)) and shape[axis]
+    shape = node.shape(0)
+    if shape is not None and not -len(shape) <= axis < len(shape):
+        node.refuse(f"has the axis {axis}, which its input lacks")
+    length = shape and shape[axis]
     if isinstance(sizes, tuple) and all(isinstance(size, int) for size in sizes) and sum(sizes) == length:
         cuts = len(sizes) if len(set(sizes)) == 1 else list(itertools.accumulate(sizes[:-1]))
         return Several(node.call("np.split", x, cuts, axis), node.output_count)
@@ -77,6 +81,8 @@ def _subscript(node: Node, entries: dict[int, str]) -> str | None:
     """`x[:, entry]` for the entries of some axes, unless that takes a rank that is unknown."""
     if (shape := node.shape(0)) is not None and min(entries) < 0 <= max(entries):
         entries = {axis % len(shape): entry for axis, entry in entries.items()}
+    if max(map(abs, entries)) > MOST_AXES:
+        node.refuse(f"has an axis out of range, among {sorted(entries)}")
     if min(entries) >= 0:
         return f"{node.input(0)}[{', '.join(entries.get(axis, ':') for axis in range(max(entries) + 1))}]"
     if max(entries) < 0:

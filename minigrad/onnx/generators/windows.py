@@ -30,9 +30,11 @@ def brief(sizes: Any) -> Any:
 
 def _as_given(node: Node, weight: int | None) -> tuple[Window, str]:
     """The window that the attributes describe, and its `auto_pad`."""
-    filters = () if weight is None else (node.shape(weight) or ())[2:]
+    shape = None if weight is None else node.shape(weight)
+    filters = (shape or ())[2:]
     kernel = node.attribute("kernel_shape") or filters
-    if any(size not in (None, given) for size, given in zip(filters, kernel, strict=False)):
+    alike = len(filters) == len(kernel) and all(n in (None, m) for n, m in zip(filters, kernel, strict=True))
+    if shape is not None and not alike:
         node.refuse(f"has kernel_shape={kernel}, but its weights have {filters}")
     auto_pad = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "") or "NOTSET"
     if not kernel or (None in kernel and (auto_pad.startswith("SAME") or node.attribute("output_shape"))):

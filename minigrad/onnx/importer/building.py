@@ -9,11 +9,10 @@ import onnx
 from onnx import AttributeProto, defs, helper
 
 from minigrad.errors import MinigradError
-from minigrad.onnx.importer import control, registry, sizes, structure
+from minigrad.onnx.importer import control, naming, registry, sizes, structure
 from minigrad.onnx.importer.folding import Folder
 from minigrad.onnx.importer.graph import Graph, Operation, Value, is_float
 from minigrad.onnx.importer.inference import declare, infer, schema_of, type_of
-from minigrad.onnx.importer.naming import is_made_up
 from minigrad.onnx.importer.reading import ModelFile
 
 OLDEST_OPSET = 7
@@ -38,6 +37,9 @@ def build(file: ModelFile) -> Graph:
     proto = file.model.graph
     weights = {tensor.name for tensor in proto.initializer} | {item.values.name for item in proto.sparse_initializer}
     inputs = {item.name: declare(Value(item.name), item.type, file) for item in proto.input if item.name not in weights}
+    for item in (item for item in proto.input if item.name in inputs):
+        axes = enumerate(item.type.tensor_type.shape.dim)
+        inputs[item.name].axes = tuple(Value(naming.axis_name(axis.dim_param, number)) for number, axis in axes)
     frame = Frame(ChainMap(dict(inputs)), [], _opsets(file.model), {}, {})
     graph = Graph(list(inputs.values()), frame.nodes, _Builder(file).graph(proto, frame))
     graph.drop_dead_nodes()
@@ -58,9 +60,7 @@ class _Builder:
         """Add a graph's nodes to the frame, and return its outputs."""
         for tensor in proto.initializer:
             value = frame.scope[tensor.name] = self.file.constant(tensor, tensor.name)
-            # ONNX does not say which constants were parameters. A lone number seldom was, unless a path names it.
-            named = "." in str(value.name) and not is_made_up(str(value.name))
-            value.learned = is_float(value.dtype) and bool(value.size) and (bool(value.rank) or named)
+            value.learned = _was_parameter(value)
         for sparse in proto.sparse_initializer:
             frame.scope[sparse.values.name] = self.file.sparse_constant(sparse, sparse.values.name)
         declared = {item.name: item.type for item in [*proto.value_info, *proto.output]}
@@ -104,6 +104,7 @@ class _Builder:
         outputs = [Value(str(name)) if name else None for name in proto.output]
         node = Operation(proto.op_type, str(proto.name or next(filter(None, proto.output))), inputs, outputs)
         node.domain, node.opset = domain, frame.opsets.get(domain, 0)
+        node.scope = naming.scope_of(node.name, {item.key: item.value for item in proto.metadata_props})
         node.attributes = {item.name: self.attribute(item, node) for item in proto.attribute}
         node.doubtful = any(v and v.producer and (v.producer.problem or v.producer.doubtful) for v in inputs)
         for value in filter(None, outputs):
@@ -116,7 +117,7 @@ class _Builder:
         if schema is not None:
             defaults = [item.default_value for item in schema.attributes.values() if item.default_value.type]
             node.defaults = {item.name: self.attribute(item, node) for item in defaults}
-            node.problem = _misfit(node, schema)
+            node.problem = _misfit(node, proto, schema)
             if registry.is_built_in(node) and (results := self.shortcut(node, frame)) is not None:
                 return results
             if registry.is_built_in(node) and node.op in control.BUILDERS:
@@ -125,6 +126,11 @@ class _Builder:
                 infer(node, proto, schema, self.file, frame.optional)
                 if not node.problem and not registry.find(node) and (body := _definition(schema, proto, node)):
                     return self.call(body, proto, node, frame._replace(opsets=frame.opsets | _opsets(body)), defaults)
+        if not node.problem and (domain, node.op) not in registry.REGISTERED:
+            if schema is None and schema_of(node.op, defs.onnx_opset_version(), domain) and not domain:
+                node.problem = f"is not supported in opset {node.opset}, which does not have it yet"
+            elif schema is None or not registry.find(node):
+                node.problem = "is not supported"
         self.complete_types(node, frame)
         if not (registry.is_built_in(node) and (sizes.follow(node) or self.folder.fold(node))):
             frame.nodes.append(node)
@@ -218,6 +224,14 @@ class _Builder:
 _OMITTED = Value("")
 
 
+def _was_parameter(initializer: Value) -> bool:
+    """ONNX does not say. A lone number seldom was one, unless its name says so; any other float array counts."""
+    if not is_float(initializer.dtype) or not initializer.size:
+        return False
+    name = str(initializer.name)
+    return initializer.size > 1 or (not naming.is_made_up(name) and (bool(initializer.rank) or "." in name))
+
+
 def _alias(source: Value, node: Operation) -> Value:
     """What Identity gives. PyTorch stores equal weights once and names the others so, but zeros are not tied."""
     if source.learned and source.is_blank() and (output := node.outputs[0]) is not None:
@@ -231,7 +245,7 @@ def _known(node: Operation) -> list[str]:
     return [] if schema is None else list(schema.attributes)
 
 
-def _misfit(node: Operation, schema: defs.OpSchema) -> str:
+def _misfit(node: Operation, proto: onnx.NodeProto, schema: defs.OpSchema) -> str:
     """Why a node does not fit the definition that the generators are written for."""
     if not node.domain and node.opset > defs.onnx_opset_version():
         return (
@@ -247,8 +261,8 @@ def _misfit(node: Operation, schema: defs.OpSchema) -> str:
     faults += [
         f"lacks the attribute {name!r}" for name in known if known[name].required and name not in node.attributes
     ]
-    graphs = [name for name in node.attributes if name in known and known[name].type == defs.OpSchema.AttrType.GRAPH]
-    faults += [f"has no graph in {name!r}" for name in graphs if not isinstance(node.attributes[name], onnx.GraphProto)]
+    mistyped = [item.name for item in proto.attribute if item.name in known and item.type != known[item.name].type.value]
+    faults += [f"has the attribute {name!r} of a wrong type" for name in mistyped]
     return "; ".join(faults) if (node.domain, node.op) not in registry.REGISTERED else ""
 
 

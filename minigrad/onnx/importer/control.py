@@ -33,6 +33,8 @@ def build_loop(node: Operation, build: Build) -> None:
 def build_scan(node: Operation, build: Build) -> None:
     inputs = _present(node.inputs)
     count = len(inputs) - node.attribute("num_scan_inputs", 0)
+    if not 0 <= count < len(inputs):
+        raise ValueError("it scans no input, or more than it has")
     input_axes = node.attribute("scan_input_axes") or [0] * (len(inputs) - count)
     output_axes = node.attribute("scan_output_axes") or [0] * (len(node.outputs) - count)
     states = [Value("").assume(start, start.shape) for start in inputs[:count]]

@@ -11,6 +11,7 @@ from minigrad.onnx.importer.graph import Value, is_float, is_native
 from minigrad.onnx.importer.literals import is_short, literal
 
 AS_IS, TRANSPOSED, STATISTIC = "as is", "transposed", "statistic"
+BLOCK = 2**20  # bytes
 HUGE = 1e30  # what masks use for −∞; no weight is this large
 
 
@@ -76,7 +77,19 @@ class Fields:
         return f"self.{self._buffers[value]}.data", dtype
 
     def _store(self, path: str, value: Value, convert: Callable[[Array], Array] = np.asarray) -> None:
-        self.weights[path] = lambda: convert(value.array()).astype(stored_dtype(value.dtype), copy=False)
+        self.weights[path] = lambda: _read(value, convert)
+
+
+def _read(value: Value, convert: Callable[[Array], Array]) -> Array:
+    """A weight in an array of its own. It is filled a few rows at a time, so that no weight is ever held twice."""
+    dtype, shape = stored_dtype(value.dtype), tuple(size or 0 for size in value.shape or ())
+    if value.read_rows is None or convert not in (np.asarray, np.transpose):
+        return np.array(convert(value.array()), dtype, order="C")
+    weight = np.empty(shape[::-1] if convert is np.transpose else shape, dtype)
+    as_in_file, step = convert(weight), max(1, BLOCK * shape[0] // weight.nbytes)
+    for start in range(0, shape[0], step):
+        as_in_file[start : start + step] = value.read_rows(start, start + step)
+    return weight
 
 
 def stored_dtype(dtype: Any) -> np.dtype[Any]:

@@ -50,7 +50,7 @@ class Folder:
             node.problem = f"fails on its constant inputs: {error}"
             return False
         for value in outputs:
-            value.hold(np.asarray(writer.namespace[writer.variables[value]]))
+            value.hold(np.asarray(writer.namespace[writer.variables[value]])).computed = True
         return True
 
 

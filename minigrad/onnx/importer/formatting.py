@@ -7,6 +7,7 @@ Both layouts stay as they are under any line length from 88 up.
 import ast
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 WIDTH = 88
 INDENT = "    "
@@ -27,6 +28,7 @@ COMPARISONS = {
 def format_body(lines: list[str], depth: int) -> list[str]:
     """The statements of one method, formatted and indented. A variable that nobody reads becomes `_`."""
     tree = ast.parse("\n".join(lines))
+    tree.body = _joined(tree.body, WIDTH - len(INDENT * depth))
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
     read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
     for name in names:
@@ -53,6 +55,36 @@ def _block(statements: list[ast.stmt], indent: str, used: set[str]) -> Iterator[
                 yield from _block(body, indent + INDENT, used)
             case _:
                 yield from (indent + line for line in ast.unparse(statement).splitlines())
+
+
+def _joined(statements: list[ast.stmt], room: int) -> list[ast.stmt]:
+    """`x = f(x)` joins the line that made x, where f is a method or an activation and the result is short."""
+    kept: list[ast.stmt] = []
+    for statement in statements:
+        if isinstance(statement, ast.If | ast.For):
+            blocks = statement.body, statement.orelse
+            statement.body, statement.orelse = (_joined(block, room - len(INDENT)) for block in blocks)
+        match kept[-1:], statement:
+            case [ast.Assign([ast.Name(name)], earlier) as before], ast.Assign([ast.Name(same)], later) if name == same:
+                if (use := _only_use(later, name, earlier)) and len(f"{name} = {_text(later)}{_text(earlier)}") < room:
+                    before.value, before.end_lineno = _Replace(use, earlier).visit(later), statement.end_lineno
+                    continue
+            case [ast.Assign([ast.Name(name)], earlier) as before], ast.Return(ast.Name(same)) if name == same:
+                kept[-1] = ast.copy_location(ast.Return(earlier), before)
+                continue
+        kept.append(statement)
+    return kept
+
+
+def _only_use(later: ast.expr, name: str, earlier: ast.expr) -> ast.Name | None:
+    """Where `later` reads the variable, if it does so once and would read well with `earlier` in that place."""
+    uses = [node for node in ast.walk(later) if isinstance(node, ast.Name) and node.id == name]
+    match None if _text(earlier).startswith("rt.receive(") else later:  # the checks keep a line of their own
+        case ast.Call(ast.Attribute(ast.Name("F")), [first] | [first, ast.Constant(float())]) if uses == [first]:
+            return uses[0] if not _text(earlier).startswith("F.") else None
+        case ast.Call(ast.Attribute(owner)) if uses == [owner]:
+            return uses[0] if isinstance(earlier, ast.Call | ast.Subscript) else None
+    return None
 
 
 def _choice(test: ast.expr, body: list[ast.stmt], other: list[ast.stmt], indent: str, used: set[str]) -> Iterator[str]:
@@ -124,12 +156,12 @@ def _opens(node: ast.expr, room: int) -> tuple[str, list[tuple[str, ast.expr]], 
 
 def _longest_part(node: ast.AST) -> ast.expr | None:
     """The longest operand that could be computed on a line of its own."""
-    parts = []
+    parts: list[Any] = []
     for child in ast.iter_child_nodes(node):
         is_method = isinstance(node, ast.Call) and child is node.func
         is_index = isinstance(node, ast.Subscript) and child is node.slice and isinstance(child, ast.Tuple)
         if is_method and _is_dotted(child):
-            if _text(child).startswith("self."):
+            if ast.unparse(child).startswith("self."):
                 parts.append(child)
         elif is_method or is_index or isinstance(child, ast.Slice | ast.keyword | ast.Starred):
             parts.append(_longest_part(child))
@@ -143,7 +175,7 @@ class _Replace(ast.NodeTransformer):
     def __init__(self, old: ast.expr, new: ast.expr) -> None:
         self.old, self.new = old, new
 
-    def visit(self, node: ast.AST) -> ast.AST:
+    def visit(self, node: ast.AST) -> Any:
         return self.new if node is self.old else self.generic_visit(node)
 
 

@@ -32,9 +32,12 @@ class Value:
     shape: Shape | None = None
     containers: tuple[str, ...] = ()  # "optional" and "sequence", outermost first; empty for a plain tensor
     read: Callable[[], Array] | None = None  # a constant's numbers, which stay in the file until they are asked for
+    read_rows: Callable[[int, int], Array] | None = None  # the same from one row to another, where the file allows it
+    computed: bool = False  # a constant that was folded from others
     learned: bool = False  # a constant that becomes a Parameter, and is therefore never folded into others
     sizes: tuple[int | Formula, ...] | None = None  # the items of a result of shape arithmetic
     producer: Operation | None = None
+    axes: tuple[Value, ...] = ()  # of an input of the model: its sizes, each with a name of its own
 
     @property
     def size(self) -> int | None:
@@ -78,6 +81,7 @@ class Operation:
     defaults: dict[str, Any] = field(default_factory=dict)  # the operator's own, in the model's opset
     domain: str = ""
     opset: int = 0
+    scope: str = ""  # the dotted path of the module that it was exported from
     problem: str = ""  # why it cannot be imported; said only if the node turns out to be needed
     doubtful: bool = False  # it follows an unsupported node, so the types of its inputs are guesses
 

@@ -58,7 +58,13 @@ def infer(node: Operation, proto: onnx.NodeProto, schema: defs.OpSchema, file: M
     """
     if node.attribute("ceil_mode") and node.opset < CEIL_MODE_MENDED:
         schema = schema_of(node.op, CEIL_MODE_MENDED, node.domain) or schema
+    if schema.deprecated:  # inference refuses these, but a version before or after has the same types
+        others = (schema.since_version - 1, defs.onnx_opset_version())
+        schema = next((other for opset in others if (other := schema_of(node.op, opset, node.domain))), schema)
     given = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if value is not None}
+    if node.op == "STFT" and (signal := node.inputs[0]) and signal.shape and signal.rank == 2:
+        # PyTorch leaves out a real signal's last axis, and ONNX Runtime accepts that.
+        given[proto.input[0]] = Value(signal.name, signal.dtype, (*signal.shape, 1))
     shown = {
         name: numpy_helper.from_array(value.array())
         for name, value in given.items()

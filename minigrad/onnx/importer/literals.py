@@ -21,7 +21,7 @@ def literal(value: Any) -> Code:
             return Code(ascii(value))
         case float() if not math.isfinite(value):
             return Code({math.inf: "np.inf", -math.inf: "-np.inf"}.get(value, "np.nan"))
-        case np.float32():
+        case np.floating() if value.dtype == np.float32:
             return literal(float(str(value)))  # the shortest digits that give the same float32
         case float():
             return Code(repr(float(value)))

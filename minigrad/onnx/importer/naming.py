@@ -3,11 +3,12 @@
 import builtins
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
 
 from minigrad.nn.taped import Taped
 
-LONGEST_FIELD, LONGEST_VARIABLE = 48, 24
+LONGEST_FIELD, LONGEST_VARIABLE, LONGEST_PATH = 48, 24, 1000
 
 KEYWORDS = {*keyword.kwlist, "l"}
 RESERVED_FIELDS = KEYWORDS | {*dir(Taped), "module"}
@@ -15,6 +16,7 @@ RESERVED_VARIABLES = KEYWORDS | {*dir(builtins), "self", "np", "mg", "nn", "rt",
 
 _ROLE = re.compile(r"[._/](weights?|kernel|w|bias|b|scale|s|gamma|beta|(weight|bias)_[ih]h_l\d+)(_0|:0)?$", re.I)
 _MADE_UP = re.compile(r"onnx::|^(val|t|node|n|Constant|const_fold_opt_|arg)?_?\d*$|^/|^node_")
+_MADE_UP_AXIS = re.compile(r"|[su]\d+|unk_\d+|.*dynamic_axes_\d+")
 
 
 def identifier(text: str, longest: int = LONGEST_VARIABLE) -> str:
@@ -30,25 +32,45 @@ def owner_of(weight: str) -> str:
     return "" if _MADE_UP.search(weight) or not _ROLE.search(weight) else _ROLE.sub("", weight)
 
 
+def module_name(path: str) -> str:
+    """The children of an outermost Sequential have only numbers, so `3.conv` is `layer.3.conv`."""
+    return f"layer.{path}" if path.partition(".")[0].isdigit() else path
+
+
 def is_made_up(name: str) -> bool:
     return bool(_MADE_UP.search(name))
 
 
-def scope_of(node: str) -> str:
-    """The dotted path of the module that a node came from: `layer1.0.conv1` for `/layer1/layer1.0/conv1/Conv`."""
+def axis_name(declared: str, number: int) -> str:
+    """What to call a size of an input that varies."""
+    name = identifier(declared)
+    return name if not _MADE_UP_AXIS.fullmatch(name) else f"size_{number}" if number else "batch"
+
+
+def scope_of(node: str, metadata: Mapping[str, str]) -> str:
+    """The dotted path of the module that a node came from: `layer1.0.conv1` for `/layer1/layer1.0/conv1/Conv`.
+
+    PyTorch's newer exporter lists the paths in the node's metadata instead, with the node's own name last.
+    """
+    if listed := re.findall(r"'([^']*)'", str(metadata.get("pkg.torch.onnx.name_scopes", ""))[-LONGEST_PATH:])[:-1]:
+        return listed[-1]
     path: list[str] = []
-    for part in node.split("/")[:-1]:
+    for part in node[-LONGEST_PATH:].split("/")[:-1]:
         if path and part.startswith(path[-1] + "."):
             path.pop()
         path.append(part)
     return ".".join(filter(None, path))
 
 
-def section_of(node: str) -> str:
-    """The numbered block that a node belongs to, such as `encoder.layer.0`, or else its outermost module."""
-    scope = scope_of(node)
-    block = re.match(r".*?\.\d+", scope)
-    return block.group() if block else scope.partition(".")[0] if "." in scope else ""
+def sections(scopes: Iterable[str]) -> dict[str, str]:
+    """For each scope, the numbered block that it lies in, such as `encoder.layer.0`, or else its outermost module."""
+    paths = {scope: list(accumulate(scope.split("."), "{}.{}".format)) for scope in set(scopes)}
+    parents = {outer for path in paths.values() for outer in path[:-1]}
+    found = {}
+    for scope, path in paths.items():
+        blocks = [outer for outer in path if outer in parents]
+        found[scope] = next((block for block in blocks if block.rpartition(".")[2].isdigit()), "".join(blocks[:1]))
+    return found
 
 
 class Names:

@@ -45,7 +45,7 @@ class Node:
         self.operation, self.generator, self.writer = operation, generator, writer
         self.unread = set(operation.attributes)
         self.on_host = generator.creates or (generator.plain and all(map(writer.fits_host, operation.inputs)))
-        self.wish = ""  # a name for the output
+        self.wishes: tuple[str, ...] = ()  # names for the outputs
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """An attribute's value, or its default in the model's opset, or `default`. Text is data: pass it to `call`."""
@@ -132,7 +132,7 @@ class Node:
         return Code(self.writer.array(value, dtype, self.on_host, fixed))
 
     def operands(self, *indices: int) -> list[Code]:
-        """Inputs for NumPy's broadcasting: a constant number is written as such, if an array beside it has its dtype."""
+        """Inputs for NumPy's broadcasting: a constant number is written as such if an array has its dtype."""
         numbers = [index for index in indices if self.is_number(index)]
         if len(numbers) == len(indices):
             numbers = numbers[1:]
@@ -196,9 +196,9 @@ class Node:
         present = {role: weight for role, weight in weights.items() if weight is not None}
         name = self.operation.name
         wishes = [naming.owner_of(weight.value.name) for weight in present.values()]
-        wishes += [naming.scope_of(name), "" if naming.is_made_up(name) else name]
+        wishes = [*map(naming.module_name, [*wishes, self.operation.scope]), "" if naming.is_made_up(name) else name]
         wishes.append(constructor.partition("(")[0].rpartition(".")[2])
-        self.wish = next(wish for wish in wishes if naming.identifier(wish)).rpartition(".")[2]
+        self.wishes = (next(wish for wish in wishes if naming.identifier(wish)).rpartition(".")[2],)
         return Code(self.writer.fields.layer(wishes, constructor, present))
 
 

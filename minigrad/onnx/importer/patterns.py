@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from minigrad.onnx.importer import registry, weights
+from minigrad.onnx.importer import registry, sizes, weights
 from minigrad.onnx.importer.graph import Graph, Operation, Value, is_float, is_half
 
 Users: TypeAlias = Mapping[Value, Sequence[Operation | None]]
@@ -30,7 +30,7 @@ def _rewrite(graph: Graph, users: Users) -> None:
         if registry.is_built_in(node) and output is not None and is_float(output.dtype):
             found = (rule(node, users) for rule in RULES.get(node.op, ()))
             if (better := next(filter(None, found), None)) is not None:
-                better.outputs, output.producer = node.outputs, better
+                better.outputs, better.scope, output.producer = node.outputs, better.scope or node.scope, better
                 node = better
         # A rule may have made up a node for one of its inputs.
         nodes += [value.producer for value in filter(None, node.inputs) if value.producer and value not in users]
@@ -210,11 +210,13 @@ def attention(node: Operation, users: Users) -> Operation | None:
         scale, scores = _unscaled(scores)
         for (q_scale, q), (k_scale, k) in (map(_unscaled, pair) for pair in _operands(scores, "MatMul")):
             if q.rank == k.rank == v.rank and 0 < (scale := scale * q_scale * k_scale) < math.inf:
-                return _own("Attention", node.name, [q, _last_axes_swapped(k), v, mask], scale=float(f"{scale:.8g}"))
+                return _own("Attention", node.name, [q, _last_axes_swapped(k), v, mask], scale=float(f"{scale:.7g}"))
     return None
 
 
 def _last_axes_swapped(x: Value) -> Value:
+    if (source := _swapped_as_a_stack(x)) is not None:
+        return source
     order = list(range(x.rank or 0))
     earlier = _made_by(x, "Transpose")
     source, perm = (earlier.inputs[0], earlier.attribute("perm", order[::-1])) if earlier else (x, order)
@@ -226,7 +228,28 @@ def _last_axes_swapped(x: Value) -> Value:
     return swapped
 
 
+def _swapped_as_a_stack(x: Value) -> Value | None:
+    """PyTorch's newer exporter turns keys in three axes: k.reshape(-1, S, D).swapaxes(1, 2).reshape(..., D, S)."""
+    outer = _made_by(x, "Reshape")
+    turn = _made_by(outer.inputs[0], "Transpose") if outer else None
+    inner = _made_by(turn.inputs[0], "Reshape") if turn and turn.attribute("perm") == [0, 2, 1] else None
+    if outer is None or inner is None or (source := inner.inputs[0]) is None or (source.rank or 0) < 3:
+        return None
+    *lead, rows, columns = sizes.sizes_of(source)
+    fits = sizes.items_of(inner.inputs[1]) == (-1, rows, columns)
+    return source if fits and sizes.items_of(outer.inputs[1]) == (*lead, columns, rows) else None
+
+
+def unbiased(node: Operation, users: Users) -> Operation | None:
+    """A convolution whose bias is zeros that the graph computes. The layer had none, and must not learn one."""
+    bias = [*node.inputs, None][2]
+    absent = bias is not None and bias.computed and not bias.learned and not bias.array().any()
+    return dataclasses.replace(node, inputs=node.inputs[:2]) if absent else None
+
+
 RULES = {
+    "Conv": [unbiased],
+    "ConvTranspose": [unbiased],
     "MatMul": [linear, attention],
     "Gemm": [linear],
     "Add": [affine],

@@ -7,6 +7,7 @@ large tensors are cut out first, and each such tensor is marked as external data
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,6 +25,7 @@ SMALL = 4096  # bytes: a message of this size is not worth opening
 # Protobuf's field numbers that lead from a model to its tensors.
 WAYS = {"model": {7: "graph"}, "graph": {1: "node", 5: "tensor"}, "node": {5: "attribute"}, "attribute": {5: "tensor"}}
 RAW_DATA = 9
+PACKED = {4: TensorProto.FLOAT, 10: TensorProto.DOUBLE}  # lists of these types have the very bytes of raw data
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5  # protobuf's wire types
 
 
@@ -51,15 +53,13 @@ class ModelFile:
         dtype, shape = self.dtype(tensor.data_type, name), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise self.damaged(f"the tensor {name!r} has the shape {shape}")
-        if tensor.data_location == TensorProto.EXTERNAL:
-            read = self._external_reader(tensor, name, dtype)
-        else:
-            read = lambda: self._decode(tensor, name)  # noqa: E731
+        external = tensor.data_location == TensorProto.EXTERNAL
+        read = self._external_reader(tensor, name, dtype) if external else partial(self._decode, tensor, name)
         if math.prod(shape) * dtype.itemsize <= SMALL:
             return Value(name).hold(read())
-        if tensor.data_location != TensorProto.EXTERNAL:
+        if not external:
             read()  # a few bytes may declare any shape
-        return Value(name, dtype, shape, read=read)
+        return Value(name, dtype, shape, read=read, read_rows=read if external and is_native(dtype) else None)
 
     def sparse_constant(self, sparse: onnx.SparseTensorProto, name: str) -> Value:
         """A sparse tensor of the file, as a dense one."""
@@ -80,7 +80,7 @@ class ModelFile:
         except (TypeError, ValueError) as error:
             raise self.damaged(f"the numbers of the tensor {name!r} do not fit its shape ({error})") from error
 
-    def _external_reader(self, tensor: TensorProto, name: str, dtype: np.dtype) -> Callable[[], Array]:
+    def _external_reader(self, tensor: TensorProto, name: str, dtype: np.dtype) -> Callable[..., Array]:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         path, shape = self._inside_folder(entries.get("location", ""), name), tuple(tensor.dims)
         needed = math.prod(shape) * dtype.itemsize
@@ -95,13 +95,15 @@ class ModelFile:
         if offset < 0 or offset + length > path.stat().st_size:
             raise FileError(f"{path} is cut short: the tensor {name!r} needs bytes {offset} to {offset + length}.")
 
-        def read() -> Array:
+        def read(start: int = 0, stop: int | None = None) -> Array:
+            part = shape if stop is None else (min(stop, shape[0]) - start, *shape[1:])
+            count = length if stop is None else part[0] * (length // shape[0])
             try:
-                raw = np.fromfile(path, np.uint8, length, offset=offset)
+                raw = np.fromfile(path, np.uint8, count, offset=offset + (start and start * (length // shape[0])))
             except OSError as error:
                 raise FileError(f"Cannot read the tensor {name!r} from {path}: {error.strerror}.") from error
-            if is_native(dtype) and len(raw) == length:
-                return raw.view(dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(shape)
+            if is_native(dtype) and len(raw) == count:
+                return raw.view(dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(part)
             return self._decode(TensorProto(dims=shape, data_type=tensor.data_type, raw_data=raw.tobytes()), name)
 
         return read
@@ -154,7 +156,7 @@ def _without_weights(file: BinaryIO, end: int, kind: str) -> bytes:
         if length > SMALL and number in WAYS.get(kind, ()):
             inner = _without_weights(file, stop, WAYS[kind][number])
             kept += _varint(key) + _varint(len(inner)) + inner
-        elif length > SMALL and (kind, number) == ("tensor", RAW_DATA):
+        elif length > SMALL and kind == "tensor" and _is_raw(number, kept):
             place = TensorProto(data_location=TensorProto.EXTERNAL)
             place.external_data.add(key="offset", value=str(file.tell()))
             place.external_data.add(key="length", value=str(length))
@@ -164,6 +166,13 @@ def _without_weights(file: BinaryIO, end: int, kind: str) -> bytes:
             file.seek(start)
             kept += file.read(stop - start)
     return bytes(kept)
+
+
+def _is_raw(number: int, earlier: bytearray) -> bool:
+    """Whether this field of a tensor holds its numbers as they lie in memory."""
+    return number == RAW_DATA or (
+        number in PACKED and PACKED[number] == TensorProto.FromString(bytes(earlier)).data_type
+    )
 
 
 def _read_varint(file: BinaryIO) -> int:

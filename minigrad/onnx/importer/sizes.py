@@ -55,7 +55,7 @@ def follow(node: Operation) -> bool:
 
 def _items(node: Operation) -> list[Item] | None:
     if node.op == "Shape" and (source := node.inputs[0]) is not None and source.shape is not None:
-        return _sizes_of(source)[node.attribute("start", 0) : node.attribute("end")]
+        return sizes_of(source)[node.attribute("start", 0) : node.attribute("end")]
     given = [items_of(value) for value in node.inputs]
     operands = [items for items in given if items is not None]
     if not operands or len(operands) < len(given):
@@ -85,9 +85,13 @@ def _items(node: Operation) -> list[Item] | None:
     return None
 
 
-def _sizes_of(value: Value) -> list[Item]:
-    shape = enumerate(value.shape or ())
-    return [Formula(f"{{}}.shape[{axis}]", (value,)) if size is None else size for axis, size in shape]
+def sizes_of(value: Value) -> list[Item]:
+    """A value's shape. The sizes of the model's inputs are variables, so that they keep no array alive."""
+
+    def formula(axis: int) -> Formula:
+        return Formula("{}", (value.axes[axis],)) if value.axes else Formula(f"{{}}.shape[{axis}]", (value,))
+
+    return [formula(axis) if size is None else size for axis, size in enumerate(value.shape or ())]
 
 
 def _combine(op: str, *operands: Item) -> Item | None:
@@ -123,6 +127,6 @@ def shape_from(node: Operation) -> Shape | None:
     least = 2 if node.op == "Expand" else 1
     shape: list[Any] = [item if isinstance(item, int) and item >= least else None for item in target.sizes]
     if node.op == "Expand":
-        rank = node.inputs[0] and node.inputs[0].rank
+        rank = None if node.inputs[0] is None else node.inputs[0].rank
         return None if rank is None else (None,) * (rank - len(shape)) + tuple(shape)
     return tuple(shape)

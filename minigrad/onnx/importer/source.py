@@ -45,11 +45,12 @@ def libraries() -> dict[str, ModuleType]:
 
 def assemble(constructor: list[str], argument: str, body: list[str], imports: list[str]) -> str:
     """The text of model.py."""
-    methods = ["\n".join([f"    def call(self, {argument}: Any) -> Any:", *format_body(body, depth=2)])]
+    signature = ["    @rt.checked", f"    def call(self, {argument}: Any) -> Any:"]
+    methods = ["\n".join([*signature, *format_body(body, depth=2)])]
     if constructor:
         methods.insert(0, "\n".join(["    def __init__(self) -> None:", *format_body(constructor, depth=2)]))
     tree = ast.parse("\n".join([*constructor, *body]))
-    used = {"Any", "nn"} | {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    used = {"Any", "nn", "rt"} | {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     standard, numpy, own = (
         "\n".join(line for name, (_, line) in group.items() if name in used) for group in (STANDARD, NUMPY, MINIGRAD)
     )

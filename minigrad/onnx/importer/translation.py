@@ -31,7 +31,6 @@ def translate(model: str | os.PathLike[str] | onnx.ModelProto) -> Translation:
     patterns.simplify(graph, file.name)
     writer = Writer(graph)
     argument = writer.names.take("x" if len(graph.inputs) == 1 else "inputs")
-    declared = {item.name: item.type.tensor_type.shape.dim for item in file.model.graph.input}
     expected = {}
     for value in graph.inputs:
         if value.dtype is None or value.dtype.kind in "Oc":
@@ -40,31 +39,33 @@ def translate(model: str | os.PathLike[str] | onnx.ModelProto) -> Translation:
             continue
         name = writer.names.take(value.name, "x") if len(graph.inputs) > 1 else naming.identifier(value.name) or "x"
         writer.variables[value] = name if len(graph.inputs) > 1 else argument
-        expected[name + "_" * (name in naming.KEYWORDS)] = _expected(value, declared[value.name])
+        expected[name + "_" * (name in naming.KEYWORDS)] = _expected(value)
     if expected:
         checks = ", ".join(f"{name}={literal(spec)}" for name, spec in expected.items())
         writer.add(
             f"{', '.join(map(writer.variables.__getitem__, graph.inputs))} = rt.receive(self, {argument}, {checks})"
         )
+    for value in graph.inputs:
+        for number, axis in enumerate(value.axes):
+            if axis in writer.needed:
+                writer.variables[axis] = writer.names.take(axis.name)
+                writer.add(f"{writer.variables[axis]} = {writer.variables[value]}.shape[{number}]")
     writer.block(graph, graph.inputs)
     texts = [value for value in graph.outputs if value.read is not None and value.dtype.kind in "Oc"]
     writer.problems += [f"The output {value.name!r} is no tensor of real numbers" for value in texts]
     if writer.problems:
         listed = "".join(f"\n  {problem.rstrip('.')}." for problem in writer.problems)
-        raise UnsupportedError(
-            f"{file.name} cannot be imported:{listed}\nSee `minigrad.onnx.register` to add an operator."
-        )
+        raise UnsupportedError(f"{file.name} cannot be imported:{listed}\n`minigrad.onnx.register` adds an operator.")
     # A caller may write to a result, and must not reach the model's own arrays by it.
     writer.add("return " + ", ".join(writer.array(value) + ".copy()" * bool(value.read) for value in graph.outputs))
     source = assemble(writer.fields.lines, argument, writer.lines, writer.imports)
     return Translation(source, writer.fields.weights, [value.name for value in graph.inputs])
 
 
-def _expected(value: Value, axes: Any) -> Any:
+def _expected(value: Value) -> Any:
     """What `rt.receive` checks: the dtype, then each axis as its size or as the name of a size that varies."""
     if value.containers:
         return None
     if value.shape is None:
         return value.dtype, Code("...")
-    names = [naming.identifier(axis.dim_param) or "any" for axis in axes]
-    return value.dtype, *(name if size is None else size for name, size in zip(names, value.shape, strict=True))
+    return value.dtype, *(axis.name if n is None else n for axis, n in zip(value.axes, value.shape, strict=True))

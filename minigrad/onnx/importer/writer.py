@@ -13,6 +13,7 @@ from minigrad.onnx.importer.literals import Code, is_short, literal
 from minigrad.onnx.importer.node import Node, Refusal, Several
 
 UNTELLING = re.compile(r"(conv|bn|fc|linear|dense|gemm|mat_mul|n|batch_norm|layer_norm|norm|relu)?[\d_]*d?")
+REARRANGING, LONGEST_CHAIN = ("Reshape", "Transpose", "Squeeze", "Unsqueeze"), 8
 
 
 class Writer:
@@ -38,9 +39,9 @@ class Writer:
         """Write a graph's nodes. The variables of `owned` and of the nodes' outputs are free once they are read."""
         last_reader = {value: node for node in graph.nodes for value in node.needs()}
         mortal = {*owned, *(value for node in graph.nodes for value in node.outputs)} - {*with_sources(graph.outputs)}
-        section = None
+        section, sections = None, naming.sections(node.scope for node in graph.nodes)
         for node in graph.nodes:
-            if section != (section := naming.section_of(node.name) or section) and not self._indent:
+            if section != (section := sections[node.scope] or section) and not self._indent:
                 self.add("")
             dying = [value for value in dict.fromkeys(node.needs()) if value in mortal and last_reader[value] is node]
             self.node(node, dying)
@@ -50,9 +51,9 @@ class Writer:
         try:
             node = Node(operation, self._generator(operation), self)
             result = node.generator.write(node)
-            for name in sorted(node.unread):
-                if operation.attributes[name] != operation.defaults.get(name):
-                    raise Refusal(f"has the unsupported attribute {name!r}")
+            given = [name for name in sorted(node.unread) if operation.attributes[name] != operation.defaults.get(name)]
+            if given:
+                raise Refusal("; ".join(f"has the unsupported attribute {name!r}" for name in given))
             self._assign(operation, node, result, dying)
         except Refusal as refusal:
             if not operation.doubtful or str(refusal).startswith(("has the un", "is not supported")):
@@ -135,7 +136,7 @@ class Writer:
         return generator
 
     def _assign(self, operation: Operation, node: Node, result: Any, dying: Sequence[Value]) -> None:
-        codes = [result] if isinstance(result, str | Several) else list(result)
+        codes: list[Any] = [result] if isinstance(result, str | Several) else list(result)
         count = result.length if isinstance(result, Several) else len(codes)
         if extra := [index for index in range(count, node.output_count) if node.wants(index)]:
             raise Refusal(f"has the unsupported output number {extra[0] + 1}")
@@ -167,10 +168,22 @@ class Writer:
         if len(heirs) > 1 and node.op in ("Add", "Sum", "Concat") and ("x" in heirs or "x" not in self.names.taken):
             self.names.taken.add("x")
             return "x"
-        if heirs and not node.generator.creates and not node.op.endswith("Attention"):
+        role = self._role(value)
+        if heirs and role in heirs[0] and not node.generator.creates and not node.op.endswith("Attention"):
             return heirs[0]
-        wish = naming.identifier(node.wish)
+        wishes = dict(zip(node.operation.outputs, node.wishes, strict=False))
+        wish = role or naming.identifier(wishes.get(value, ""))
         return self.names.take("y" if UNTELLING.fullmatch(wish) else wish)
+
+    def _role(self, value: Value | None) -> str:
+        """`query`, `key` or `value` for what is only rearranged on its way to attention."""
+        for _ in range(LONGEST_CHAIN):
+            if value is None or len(self.users[value]) != 1 or (user := self.users[value][0]) is None:
+                break
+            if user.op == "Attention" and value in user.inputs[:3]:
+                return ("query", "key", "value")[user.inputs.index(value)]
+            value = user.outputs[0] if user.op in REARRANGING and user.inputs[0] is value else None
+        return ""
 
 
 def _is_narrow(value: Value, node: Node) -> bool:

@@ -22,7 +22,7 @@ from minigrad.onnx.runtime.arithmetic import (
     reduce_min,
     saturate,
 )
-from minigrad.onnx.runtime.common import numbers, place, receive
+from minigrad.onnx.runtime.common import checked, numbers, place, receive
 from minigrad.onnx.runtime.creation import arange, bernoulli, dropout, multinomial, random_normal, random_uniform
 from minigrad.onnx.runtime.indexing import (
     compress,
@@ -86,6 +86,7 @@ __all__ = [
     "bit_cast",
     "bit_shift",
     "centre",
+    "checked",
     "col2im",
     "compress",
     "crop",

@@ -37,12 +37,13 @@ def bit_cast(x: Any, *, to: DType) -> Any:
     return library(x).array(value(x)).view(to)
 
 
-def saturate(x: Any, dtype: Any) -> Any:
+def saturate(x: Any, dtype: Any, infinity_is_nan: bool = False) -> Any:
     """Cast to a narrow float of ml_dtypes, with its largest number in place of an overflow."""
     import ml_dtypes
 
     largest = float(ml_dtypes.finfo(dtype).max)
-    return np.clip(value(x).astype(np.float64), -largest, largest).astype(dtype)
+    wide = value(x).astype(np.float64)
+    return np.where(np.isinf(wide) & infinity_is_nan, np.nan, np.clip(wide, -largest, largest)).astype(dtype)
 
 
 def power_of_two(x: Any, dtype: Any, saturate: bool = True, round_mode: str = "up") -> Any:

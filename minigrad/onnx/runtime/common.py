@@ -4,16 +4,17 @@ A function named after an operator takes that operator's inputs in order and its
 importer reads the annotations below to know in which form to pass each.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 from minigrad.autodiff.tensor import value
 from minigrad.backend.arrays import Array, asarray, beside, to_numpy, xp
-from minigrad.errors import InputTypeError, ShapeError
+from minigrad.errors import InputTypeError, MinigradError, ShapeError
 from minigrad.module import Module, walk
-from minigrad.operands import Operand
+from minigrad.operands import Operand, leaves
 from minigrad.parameter import Owned
 
 Number: TypeAlias = Annotated[Any, "one Python number, or None if the input is left out"]
@@ -32,8 +33,24 @@ def receive(model: Module, inputs: Any, /, **expected: Sequence[Any] | None) -> 
         got = f"{len(inputs)}" if isinstance(inputs, tuple | list) else f"one {type(inputs).__name__}"
         raise InputTypeError(f"The model takes a tuple of {len(expected)}, ({', '.join(expected)}), but got {got}.")
     given = zip(inputs if several else [inputs], expected.items(), strict=True)
-    checked = tuple(_placed(model, x) if spec is None else _checked(model, x, name, *spec) for x, (name, spec) in given)
-    return checked if several else checked[0]
+    arrays = tuple(_placed(model, x) if spec is None else _checked(model, x, name, *spec) for x, (name, spec) in given)
+    return arrays if several else arrays[0]
+
+
+def checked(call: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """For `call`: inputs that pass `receive` may still not fit, such as a text longer than a table of positions."""
+
+    @functools.wraps(call)
+    def explained(model: Any, inputs: Any) -> Any:
+        try:
+            return call(model, inputs)
+        except (IndexError, ValueError) as error:
+            if isinstance(error, MinigradError):
+                raise
+            shapes = ", ".join(str(x.shape) for x in leaves(inputs) if hasattr(x, "shape"))
+            raise ShapeError(f"The model cannot run on inputs of shape {shapes}: {error}") from error
+
+    return explained
 
 
 def _placed(model: Module, x: Any) -> Any:

@@ -17,7 +17,7 @@ from minigrad.onnx.runtime.common import DType, Number, Numbers, host, library, 
 def arange(start: Number, limit: Number, step: Number, dtype: Any) -> Any:
     """start, start + step, ... up to but without `limit`."""
     if np.dtype(dtype).kind in "iu":
-        return np.arange(start, limit, step, dtype)
+        return np.arange(start, limit, step, dtype=dtype)
     wide = np.float64 if dtype == np.float64 else np.float32
     start, limit, step = wide(start), wide(limit), wide(step)
     return (start + np.arange(max(math.ceil((limit - start) / step), 0), dtype=wide) * step).astype(dtype)
@@ -30,12 +30,12 @@ def _generator(seed: float | None) -> np.random.Generator:
 
 def random_uniform(shape: Numbers, dtype: Any, low: float = 0.0, high: float = 1.0, seed: float | None = None) -> Any:
     """Uniform in [low, high)."""
-    return _generator(seed).uniform(low, high, shape).astype(dtype)
+    return np.asarray(_generator(seed).uniform(low, high, shape)).astype(dtype)
 
 
 def random_normal(shape: Numbers, dtype: Any, mean: float = 0.0, scale: float = 1.0, seed: float | None = None) -> Any:
     """Normal, with `scale` as the standard deviation."""
-    return _generator(seed).normal(mean, scale, shape).astype(dtype)
+    return np.asarray(_generator(seed).normal(mean, scale, shape)).astype(dtype)
 
 
 def bernoulli(chances: Any, dtype: Any, seed: float | None = None) -> Any:

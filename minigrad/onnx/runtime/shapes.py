@@ -86,7 +86,7 @@ def depth_to_space(x: Any, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR
 
 def space_to_depth(x: Any, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Any:
     """The inverse of `depth_to_space`."""
-    batch, channels, height, width = *x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
+    (batch, channels), height, width = x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
     blocks = x.reshape(batch, channels, height, blocksize, width, blocksize)
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     return blocks.transpose(order).reshape(batch, channels * blocksize**2, height, width)

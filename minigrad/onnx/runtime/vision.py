@@ -50,7 +50,7 @@ def _padded(place: Any, length: int, padding_mode: str, align_corners: bool) -> 
 
 def _sample(x: Any, places: list[Any], mode: str, padding_mode: str = "zeros", align_corners: bool = False) -> Any:
     """x (B, C, *spatial) at a place (B, *points) for each axis, in pixels. Gives (B, C, *points)."""
-    taps = []
+    taps: list[list[Any]] = []
     for place, length in zip(places, x.shape[2:], strict=True):
         start = np.rint(value(place)) if mode == "nearest" else np.floor(value(place))
         taps.append([])
@@ -60,10 +60,11 @@ def _sample(x: Any, places: list[Any], mode: str, padding_mode: str = "zeros", a
             index = _padded(start + offset, length, padding_mode, align_corners)
             inside = (index >= 0) & (index < length)
             taps[-1].append((np.where(inside, index, 0).astype(np.int64), np.where(inside, weight, 0)))
-    pixels, total = np.moveaxis(x, 1, -1), 0
+    pixels = np.moveaxis(x, 1, -1)
+    total: Any = 0
     for corner in itertools.product(*taps):
         indices, weights = zip(*corner, strict=True)
-        total = total + pixels[indices_along(places[0], 0), *indices] * math.prod(weights)[..., None]
+        total = total + pixels[indices_along(places[0], 0), *indices] * np.expand_dims(math.prod(weights), -1)
     return np.moveaxis(total, -1, 1)
 
 

@@ -21,14 +21,12 @@ class Model(nn.Taped):
         self.b = nn.PReLU(2)
         self.j = nn.Dropout(0.5)
 
+    @rt.checked
     def call(self, x: Any) -> Any:
         x = rt.receive(self, x, x=(np.float32, "n", 2, 4))
         x = F.leaky_relu(x, 0.1)
-        x = self.b(x)
-        x = F.silu(x)
+        x = F.silu(self.b(x))
         x = F.gelu(x)
         x = np.clip(0.2 * x + 0.5, 0, 1)
-        x = self.j(x)
-        x = F.softmax(x, axis=1)
-        x = rt.log_softmax(x)
-        return x
+        x = F.softmax(self.j(x), axis=1)
+        return rt.log_softmax(x)

@@ -16,6 +16,7 @@ from minigrad.onnx import runtime as rt
 class Model(nn.Taped):
     convert_inputs = False
 
+    @rt.checked
     def call(self, inputs: Any) -> Any:
         q, k, v, mask = rt.receive(
             self,
@@ -25,6 +26,5 @@ class Model(nn.Taped):
             v=(np.float32, "n", 2, "t", 3),
             mask=(np.float32, "n", 1, 1, "t"),
         )
-        k = k.transpose(0, 2, 1, 3)
-        context = rt.attention(q, k, v, mask, scale=0.5)
-        return context
+        key = k.transpose(0, 2, 1, 3)
+        return rt.attention(q, key, v, mask, scale=0.5)

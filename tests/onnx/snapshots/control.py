@@ -22,13 +22,13 @@ class Model(nn.Taped):
         self.cell = nn.Linear(2, 2, bias=False)
         self.start = mg.Parameter(init=mg.init.normal(std=0.02), shape=(2,))
 
+    @rt.checked
     def call(self, inputs: Any) -> Any:
         x, count = rt.receive(self, inputs, x=(np.float32, "n", 2), count=(np.int64,))
         h = x
         steps = []
         for _ in range(count.item()):
-            cell = self.cell(h)
-            cell = F.tanh(cell)
+            cell = F.tanh(self.cell(h))
             steps.append(h)
             h = cell
         y = rt.stack(steps, rt.place(self, np.zeros((0, 0, 0), np.float32)))

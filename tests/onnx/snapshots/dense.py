@@ -24,6 +24,7 @@ class Model(nn.Taped):
         self.logits.weight = self.e.weight
         self.head = nn.Linear(4, 2)
 
+    @rt.checked
     def call(self, x: Any) -> Any:
         x = rt.receive(self, x, ids=(np.int64, "n", "t"))
         e = self.e(rt.from_start(x, 5))

@@ -20,6 +20,7 @@ class Model(nn.Taped):
     def __init__(self) -> None:
         self.gain = mg.Parameter(init=mg.init.normal(std=0.02), shape=(3,))
 
+    @rt.checked
     def call(self, inputs: Any) -> Any:
         a, b = rt.receive(self, inputs, a=(np.float32, "n", 3), b=(np.float32, 3))
         y = a - b

@@ -16,6 +16,7 @@ from minigrad.onnx import runtime as rt
 class Model(nn.Taped):
     convert_inputs = False
 
+    @rt.checked
     def call(self, inputs: Any) -> Any:
         x, rows, points = rt.receive(
             self,

@@ -22,9 +22,9 @@ class Model(nn.Taped):
         self.zero = mg.Buffer(np.array(128, np.uint8))
         self.y = nn.Linear(2, 3, bias=False)
 
+    @rt.checked
     def call(self, x: Any) -> Any:
         x = rt.receive(self, x, x=(np.float32, "n", 2))
         y = rt.quantize(x, self.step.data, self.zero.data, np.uint8)
         y_2 = rt.dequantize(y, self.step.data, self.zero.data)
-        y_2 = self.y(y_2)
-        return y_2
+        return self.y(y_2)

@@ -22,6 +22,7 @@ class Model(nn.Taped):
         self.w = mg.Parameter(init=mg.init.normal(std=0.02), shape=(1, 6, 4))
         self.r = mg.Parameter(init=mg.init.normal(std=0.02), shape=(1, 6, 2))
 
+    @rt.checked
     def call(self, inputs: Any) -> Any:
         x, lengths = rt.receive(
             self,
@@ -29,8 +30,8 @@ class Model(nn.Taped):
             x=(np.float32, "t", "n", 3),
             lengths=(np.int32, "n"),
         )
-        encoder, _, _ = rt.run_recurrent(self.encoder, x, lengths, None, None)
-        encoder = encoder.transpose(0, 2, 1, 3)
-        encoder = encoder.reshape(encoder.shape[0], encoder.shape[1], -1)
-        _, y = rt.recurrent("GRU", encoder, self.w, self.r)
-        return y
+        steps, _, _ = rt.run_recurrent(self.encoder, x, lengths, None, None)
+        steps = steps.transpose(0, 2, 1, 3)
+        steps = steps.reshape(steps.shape[0], steps.shape[1], -1)
+        _, hidden = rt.recurrent("GRU", steps, self.w, self.r)
+        return hidden

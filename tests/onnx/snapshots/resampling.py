@@ -16,6 +16,7 @@ from minigrad.onnx import runtime as rt
 class Model(nn.Taped):
     convert_inputs = False
 
+    @rt.checked
     def call(self, inputs: Any) -> Any:
         x, theta = rt.receive(
             self,
@@ -25,5 +26,4 @@ class Model(nn.Taped):
         )
         x = rt.resize(x, None, (1.0, 1.0, 2.0, 2.0), mode="linear")
         theta = rt.affine_grid(theta, (x.shape[0], 2, 6, 8))
-        x = rt.grid_sample(x, theta, padding_mode="border")
-        return x
+        return rt.grid_sample(x, theta, padding_mode="border")

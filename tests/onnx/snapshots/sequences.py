@@ -16,6 +16,7 @@ from minigrad.onnx import runtime as rt
 class Model(nn.Taped):
     convert_inputs = False
 
+    @rt.checked
     def call(self, x: Any) -> Any:
         x = rt.receive(self, x, x=(np.float32, 3, 2))
         x = rt.split_to_sequence(x)
@@ -23,5 +24,4 @@ class Model(nn.Taped):
         x = rt.sequence_erase(x, 0)
         y = y + y
         x = rt.sequence_insert(x, y)
-        x = np.concatenate(x, 0)
-        return x
+        return np.concatenate(x, 0)

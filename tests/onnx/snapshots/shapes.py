@@ -16,14 +16,16 @@ from minigrad.onnx import runtime as rt
 class Model(nn.Taped):
     convert_inputs = False
 
+    @rt.checked
     def call(self, x: Any) -> Any:
         x = rt.receive(self, x, x=(np.float32, "n", "t", 6))
-        y = x.reshape(x.shape[0], -1, 2, 3)
-        y = y.transpose(0, 2, 1, 3)
-        y = rt.pad(y, (0, 0, 0, 1, 0, 0, 0, 1), mode="reflect")
-        y = y[..., 1:]
-        y_2, y_3 = rt.split(y, 2, axis=1)
-        y_3 = np.concatenate([y_3, y_2], 2)
-        y_3 = rt.flatten(y_3)
-        y = np.arange(0, x.shape[1], 1, dtype=np.int64)
-        return y_3, rt.place(self, y)
+        n = x.shape[0]
+        t = x.shape[1]
+        x = x.reshape(n, -1, 2, 3).transpose(0, 2, 1, 3)
+        x = rt.pad(x, (0, 0, 0, 1, 0, 0, 0, 1), mode="reflect")
+        x = x[..., 1:]
+        y, y_2 = rt.split(x, 2, axis=1)
+        x = np.concatenate([y_2, y], 2)
+        x = rt.flatten(x)
+        y = np.arange(0, t, 1, dtype=np.int64)
+        return x, rt.place(self, y)

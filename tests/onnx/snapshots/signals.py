@@ -20,7 +20,7 @@ class Model(nn.Taped):
     def __init__(self) -> None:
         self.temp1 = mg.Buffer(np.array([0.0, 0.5, 1.0, 0.5], np.float32))
 
+    @rt.checked
     def call(self, x: Any) -> Any:
         x = rt.receive(self, x, x=(np.float32, "n", 8, 1))
-        x = rt.stft(x, 2, self.temp1.data)
-        return x
+        return rt.stft(x, 2, self.temp1.data)

@@ -29,6 +29,7 @@ class Model(nn.Taped):
             bias=False,
         )
 
+    @rt.checked
     def call(self, x: Any) -> Any:
         x = rt.receive(self, x, x=(np.float32, "n", 2, "h", "w"))
         x = self.stem(x)
@@ -41,5 +42,4 @@ class Model(nn.Taped):
         x = self.up(x)
         x = F.max_pool(x, 2, stride=1, padding=((0, 1), (1, 0)))
         x = F.avg_pool(x, 2, stride=2, ceil_mode=True, count_include_pad=False)
-        x = x.mean((2, 3), keepdims=True)
-        return x
+        return x.mean((2, 3), keepdims=True)
