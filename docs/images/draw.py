@@ -54,9 +54,9 @@ def screenshot(page: Path, height: int) -> Image.Image:
 def main(runs: Path) -> None:
     mg.set_backend("numpy")
     mg.seed(0)
-    mlp = nn.Sequential(nn.Flatten(), nn.Linear(64, 15), nn.Tanh(), nn.Linear(15, 10))
+    mlp = nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.Tanh(), nn.Linear(16, 10))
     mlp.rand_params(np.random.default_rng(0), scale=0.3)
-    film = viz.Film(HERE / "film.gif", "1.weight", input_shape=(8, 8), frames=14, fps=4)
+    film = viz.Film(HERE / "film.gif", "*.weight", input_shape=(8, 8), frames=12, fps=3)
     fit(mlp, 0.02, runs / "digits", film, train.Snapshots())
 
     convolutions = nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 4, 3), nn.ReLU()

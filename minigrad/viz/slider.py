@@ -62,7 +62,11 @@ def _grid(path: str, grids: list[Grid]) -> Html:
     rows, columns = grids[0].rows, grids[0].columns
     cell = min(WIDTH / columns, HEIGHT / rows, 18)
     images = {name: [png(paint(grid, limits[name], cell)) for grid in view] for name, view in views.items()}
-    size = {"width": max(round(cell * columns), 8), "height": round(max(cell, 10 * grids[0].is_vector) * rows)}
+    # A grid of few rows or columns is stretched, or it would be a mere line.
+    size = {
+        "width": round(max(cell, 12 * (columns <= 8)) * columns),
+        "height": round(max(cell, 10 * (rows <= 8)) * rows),
+    }
     return tag(
         "figure",
         tag("figcaption", tag("b", path), " ", tag("span", captions["weights"], **_data(captions))),

@@ -91,7 +91,7 @@ class Table:
         def row(tag: str, cells: Sequence[str]) -> str:
             sides = ("left" if side == "<" else "right" for side in self.alignment)
             each = (
-                f'<{tag} style="text-align:{side};white-space:pre">{escape(printable(cell))}</{tag}>'
+                f'<{tag} style="text-align:{side};white-space:pre;padding:2px 8px">{escape(printable(cell))}</{tag}>'
                 for cell, side in zip(cells, sides, strict=True)
             )
             return f"<tr>{''.join(each)}</tr>"
