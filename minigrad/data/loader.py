@@ -1,6 +1,6 @@
 """Batches for training and evaluation."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -75,7 +75,7 @@ class Loader:
         self._next_epoch += 1
         return self.batches(self._next_epoch - 1)
 
-    def batches(self, epoch: int, start: int = 0, rank: int = 0, ranks: int = 1) -> Iterator[Any]:
+    def batches(self, epoch: int, start: int = 0, rank: int = 0, ranks: int = 1) -> Generator[Any, None, None]:
         """The batches of an epoch from number `start` on. Each of `ranks` processes gets its slice, maybe empty."""
         for name, value in {"epoch": epoch, "start": start, "rank": rank}.items():
             whole_number(self, name, value, least=0)
@@ -92,7 +92,7 @@ class Loader:
             batches = (map_arrays(_upload, batch) for batch in batches)
         return batches
 
-    def _prepared(self, plan: Pass) -> Iterator[Any]:
+    def _prepared(self, plan: Pass) -> Generator[Any, None, None]:
         # Random draws for a whole batch cannot depend on how it is shared out, so these are made whole, then cut.
         whole = bool(self.augment) or (self.drop_last and self._source.rows is None)
         stop = len(self) if self._source.rows else None

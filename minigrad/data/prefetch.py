@@ -2,14 +2,14 @@
 
 import contextvars
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 _END = object()
 
 
-def prefetched(items: Iterator[Any], ahead: int) -> Iterator[Any]:
+def prefetched(items: Iterator[Any], ahead: int) -> Generator[Any, None, None]:
     """The same items in the same order, made up to `ahead` early. An error arrives where its item would have."""
     context = contextvars.copy_context()  # holds the backend in force
 

@@ -41,8 +41,8 @@ class Pass(NamedTuple):
 
     def shares(self, rows: int) -> Iterator[slice]:
         """This rank's part of each batch, as places in the epoch's order."""
-        size = self.batch_size
-        return (self.share(first, min(first + size, rows)) for first in range(self.start * size, rows, size))
+        firsts = range(self.start * self.batch_size, rows, self.batch_size)
+        return map(slice if self.ranks == 1 else self.share, firsts, itertools.chain(firsts[1:], [rows]))
 
     def order(self, count: int, window: int = 0) -> np.ndarray:
         """The numbers below `count`, shuffled if this pass is."""

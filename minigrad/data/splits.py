@@ -23,8 +23,13 @@ class Rows:
         return self.groups * len(self.pattern) + len(self.rest)
 
     def __getitem__(self, places: slice) -> np.ndarray:
-        wanted = np.arange(*places.indices(len(self)))
+        start, stop, step = places.indices(len(self))
         in_groups = self.groups * len(self.pattern)
+        if step == 1 and start < stop <= in_groups:
+            number, first = divmod(start, len(self.pattern))
+            if first + stop - start <= len(self.pattern):  # within one group, as nearly every block of a loader is
+                return number * GROUP + self.pattern[first : first + stop - start]
+        wanted = np.arange(start, stop, step)
         group, place = np.divmod(wanted[wanted < in_groups], max(1, len(self.pattern)))
         rest = self.rest[wanted[wanted >= in_groups] - in_groups]
         return np.concatenate([group * GROUP + self.pattern[place], self.groups * GROUP + rest])
@@ -56,7 +61,10 @@ class SomeRows(SomeSamples):
         if not isinstance(index, slice):
             return super().__getitem__(index)
         rows = self.rows[index]
-        return self.whole[rows.min() : rows.max() + 1][rows - rows.min()] if len(rows) else self.whole[:0]
+        if not len(rows):
+            return self.whole[:0]
+        first, last = sorted((int(rows[0]), int(rows[-1])))
+        return self.whole[first : last + 1][rows - first]
 
 
 def split(data: Any, fraction: float = 0.2, seed: int = 0) -> tuple[Any, Any]:

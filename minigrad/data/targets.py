@@ -58,8 +58,11 @@ def unscale(target: Target, outputs: np.ndarray) -> np.ndarray:
 def class_numbers(target: Target, names: Iterable[str]) -> np.ndarray:
     """The number of the class that each name spells, or −1."""
     exact = {name: number for number, name in enumerate(target["classes"])}
-    loose = {category_key(name, target["match_case"]): number for name, number in exact.items()}
-    return np.array([exact.get(name, loose.get(category_key(name, target["match_case"]), -1)) for name in names], int)
+    names = list(names)
+    if others := set(names) - exact.keys():  # rare, and too slow for every batch of an array on disk
+        loose = {category_key(name, target["match_case"]): number for name, number in exact.items()}
+        exact |= {name: loose.get(category_key(name, target["match_case"]), -1) for name in others}
+    return np.array([exact[name] for name in names], int)
 
 
 def fit_column(table: Table, column: Column, task: str | None, match_case: bool) -> Target:

@@ -47,7 +47,7 @@ def count_rows(batch: Any) -> int:
 def batches_of(source: Iterable[Any], world: World, epoch: int = 0, start: int = 0) -> Generator[Any, None, None]:
     """This rank's slice of each batch of an epoch, from batch number `start` on. Skips to there at once."""
     if isinstance(source, Loader):
-        return (batch for batch in source.batches(epoch, start, world.rank, world.size))
+        return source.batches(epoch, start, world.rank, world.size)
     batches = iter(source)
     if (skipped := sum(1 for _ in islice(batches, start))) < start:
         raise DataError(f"The run stopped after batch {start} of an epoch, but the data now has only {skipped}.")

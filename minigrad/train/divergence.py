@@ -48,7 +48,7 @@ class Guard:
         self.held: list[Held] = []
 
     def hold(self, step: int, batch: Any) -> None:
-        if not self.held:
+        if self.buffers and not self.held:
             self.before = self.copies()
         self.held.append(Held(step, random.get_state(), batch))
 

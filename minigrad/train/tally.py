@@ -8,7 +8,7 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, on_gpu, to_numpy
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.metrics.base import Metric, Pooled, add
+from minigrad.metrics.base import Metric, Pooled
 from minigrad.train.backlog import Backlog
 from minigrad.train.steps import TrainOutput
 from minigrad.train.world import World
@@ -63,9 +63,10 @@ class Tally:
         """Take in one batch. `out` is None on a rank whose slice of it is empty."""
         if out is not None:
             self.rows += rows
-            weight = number(rows if out.denominator is None else out.denominator)
+            weight = rows if out.denominator is None else out.denominator
+            weight = weight if type(weight) is int else number(weight)
             self._add("loss", number(out.loss) * (1.0 if self.summed else weight), weight)
-            for name, value in (out.extras or {}).items():
+            for name, value in out.extras.items() if out.extras else ():
                 if name not in self._sums and name in (*TAKEN, *(metric.name for metric in self.metrics)):
                     raise ConfigError(f"A step returned an extra named {name!r}, but that name is taken.")
                 self._add(name, number(value) * weight, weight)
@@ -80,7 +81,7 @@ class Tally:
 
     def _add(self, name: str, value: Any, weight: Any) -> None:
         total, weights = self._sums.get(name, (0.0, 0.0))
-        self._sums[name] = add(total, value), add(weights, weight)
+        self._sums[name] = total + value, weights + weight
 
     def _rows_of_all_ranks(self, out: TrainOutput[Any] | None) -> list[tuple[Any, Any]]:
         if self.world.size == 1:

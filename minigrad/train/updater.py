@@ -38,7 +38,8 @@ class Updater:
         self._exchange = Exchange(model, world) if world.size > 1 else None
         self._pool = Pool(steps.summed) if accumulate > 1 or world.size > 1 else None
         self._last: Any = None
-        self._witness = next(iter(model.parameters().values()), None)
+        self._witness = next(iter(model.parameters().values()), None)  # shows on which device the model is by now
+        self.deferring = False  # whether checks stay on the GPU until `settle`; each `add` decides
         self._bare = steps.supervised and not (steps.summed or self._pool or self._guard.buffers)
         self.rest()
 
@@ -46,14 +47,9 @@ class Updater:
     def full(self) -> bool:
         return self.pending >= self.accumulate
 
-    @property
-    def deferring(self) -> bool:
-        """Whether checks stay on the GPU until `settle`. Ranks wait for each other at every update in any case."""
-        return self._witness is not None and on_gpu(self._witness.data) and self._exchange is None
-
     def step(self, x: Any, target: Any) -> Any:
         """`Learner.step`: one batch, and an update if that makes enough."""
-        if self._bare and not self.deferring:
+        if self._bare and self._witness is not None and not on_gpu(self._witness.data):
             # All that follows comes down to these lines, for the default step with one batch to an update.
             model, stream = self.model, random.get_state()
             y, trace = model.traced_forward(x)
@@ -74,11 +70,15 @@ class Updater:
     def add(self, batch: Any, rows: int) -> TrainOutput[Any] | None:
         """Run the training step on a batch. Gives None for an empty one."""
         self._guard.hold(self.updates + 1, batch)
+        # Ranks wait for each other at every update in any case.
+        self.deferring = self._exchange is None and self._witness is not None and on_gpu(self._witness.data)
         try:
             if self.deferring:
                 self._held_bytes += sum(array.nbytes for array in arrays_in(batch))
                 with faults.deferred(self.updates + 1):
                     out = self._run(batch, rows)
+            elif rows > 1 and self._exchange is None:  # the usual case, in which `_run` has nothing to add
+                out = self.steps.train(self.model, batch)
             else:
                 out = self._run(batch, rows)
         except BaseException:

@@ -199,6 +199,14 @@ def test_a_split_of_any_size_loses_no_row(rows):
     assert len(held) > 0 and abs(len(held) - rows / 10) < 1
 
 
+def test_any_stretch_of_a_split_on_disk_is_that_of_the_split_in_memory(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(25_000))
+    on_disk, in_memory = data.split(np.load(tmp_path / "x.npy", mmap_mode="r"))[0], data.split(np.arange(25_000))[0]
+    edges = [0, 7, 7_999, 8_000, 8_001, 15_990, 16_000, 16_005, 20_000]  # a group of 10,000 rows leaves 8,000
+    for rows in (slice(start, stop, step) for start in edges for stop in edges for step in (1, -3)):
+        np.testing.assert_array_equal(on_disk[rows], in_memory[rows])
+
+
 def test_sorted_data_on_disk_is_well_mixed(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "WINDOW_BYTES", 2**16)
     np.save(tmp_path / "y.npy", np.arange(50_000) // 5000)
