@@ -29,10 +29,10 @@ class Rows:
             number, first = divmod(start, len(self.pattern))
             if first + stop - start <= len(self.pattern):  # within one group, as nearly every block of a loader is
                 return number * GROUP + self.pattern[first : first + stop - start]
-        wanted = np.arange(start, stop, step)
+        wanted = np.sort(np.arange(start, stop, step))
         group, place = np.divmod(wanted[wanted < in_groups], max(1, len(self.pattern)))
         rest = self.rest[wanted[wanted >= in_groups] - in_groups]
-        return np.concatenate([group * GROUP + self.pattern[place], self.groups * GROUP + rest])
+        return np.concatenate([group * GROUP + self.pattern[place], self.groups * GROUP + rest])[:: np.sign(step)]
 
 
 class SomeSamples:
