@@ -53,7 +53,7 @@ def matmul(a: Any, b: Any) -> Any:
 @override(np.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = _alike(a, b)
-    of_a, of_b = (range(a.ndim - axes, a.ndim), range(axes)) if np.isscalar(axes) else axes
+    of_a, of_b = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int | np.integer) else axes
     of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
     if [a.shape[i] for i in of_a] != [b.shape[i] for i in of_b]:
         raise ShapeError(f"Cannot sum axes {of_a} of shape {a.shape} against axes {of_b} of shape {b.shape}.")

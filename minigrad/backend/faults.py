@@ -38,8 +38,9 @@ class Fault(NamedTuple):
 
     kind: Literal["label", "loss"]
     step: int  # as given to `deferred`
-    index: int  # of a "label" fault: the label or id that is out of range,
-    size: int  # and how many classes or rows there are
+    # Of a "label" fault: the label or id that is out of range, and how many classes or rows there are.
+    index: int  # type: ignore[assignment]
+    size: int
 
 
 def _notes() -> ModuleType:
