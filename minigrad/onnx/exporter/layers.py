@@ -30,46 +30,45 @@ from minigrad.nn import (
     upsample,
     wrappers,
 )
-from minigrad.onnx.exporter.following import EXPORTERS, register_exporter
+from minigrad.onnx.exporter.following import EXPORTERS, Exporter, register_exporter
 from minigrad.ops import resample as resample_ops
 from minigrad.ops.channels import per_channel
 
-EXPORTERS.update(
-    {
-        activations.ReLU: lambda layer, x: F.relu(x),
-        activations.ReLU6: lambda layer, x: F.relu6(x),
-        activations.Sigmoid: lambda layer, x: F.sigmoid(x),
-        activations.Tanh: lambda layer, x: F.tanh(x),
-        activations.LeakyReLU: lambda layer, x: F.leaky_relu(x, layer.negative_slope),
-        activations.ELU: lambda layer, x: F.elu(x, layer.alpha),
-        activations.SELU: lambda layer, x: F.selu(x),
-        activations.GELU: lambda layer, x: F.gelu(x, layer.approximate),
-        activations.SiLU: lambda layer, x: F.silu(x),
-        activations.Mish: lambda layer, x: F.mish(x),
-        activations.Softplus: lambda layer, x: F.softplus(x, layer.beta, layer.threshold),
-        activations.Hardsigmoid: lambda layer, x: F.hardsigmoid(x),
-        activations.Hardswish: lambda layer, x: F.hardswish(x),
-        activations.Sine: lambda layer, x: np.sin(floats(x)),
-        activations.Cosine: lambda layer, x: np.cos(floats(x)),
-        softmax.Softmax: lambda layer, x: F.softmax(layer._tempered(floats(x)), layer.dim),
-        softmax.LogSoftmax: lambda layer, x: F.log_softmax(x, layer.dim),
-        linear.Linear: lambda layer, x: F.linear(x, layer.weight, layer.bias),
-        elementwise.Bias: lambda layer, x: floats(x, layer.bias) + layer.bias,
-        elementwise.Scale: lambda layer, x: floats(x, layer.weight) * layer.weight,
-        elementwise.Swish: lambda layer, x: floats(x, layer.beta) * F.sigmoid(floats(x, layer.beta) * layer.beta),
-        elementwise.DyT: lambda layer, x: layer.weight * np.tanh(layer.alpha * floats(x, layer.alpha)) + layer.bias,
-        elementwise.PReLU: lambda layer, x: F.prelu(floats(x, layer.weight), per_channel(layer.weight, x)),
-        gated.GLU: lambda layer, x: F.glu(x, layer.dim),
-        gated.Gated: lambda layer, x: layer.activation(layer.gate(x)) * layer.signal(x),
-        dropout.Dropout: lambda layer, x: floats(x),
-        norm.RMSDiv: lambda layer, x: F.rms_norm(x, None, layer.eps),
-        padding.Pad: lambda layer, x: border(floats(x), layer._padding(), layer.mode, layer.value),
-        reshape.Identity: lambda layer, x: x,
-        reshape.Reshape: lambda layer, x: x.reshape(layer._output_shape(x)),
-        sequential.Sequential: lambda layers, x: reduce(lambda h, layer: layer(h), layers, x),
-        **dict.fromkeys((wrappers.Wrapper, wrappers.Frozen, recompute.Recompute), lambda layer, x: layer.module(x)),
-    }
-)
+_IN_ONE_LINE: dict[type, Exporter] = {
+    activations.ReLU: lambda layer, x: F.relu(x),
+    activations.ReLU6: lambda layer, x: F.relu6(x),
+    activations.Sigmoid: lambda layer, x: F.sigmoid(x),
+    activations.Tanh: lambda layer, x: F.tanh(x),
+    activations.LeakyReLU: lambda layer, x: F.leaky_relu(x, layer.negative_slope),
+    activations.ELU: lambda layer, x: F.elu(x, layer.alpha),
+    activations.SELU: lambda layer, x: F.selu(x),
+    activations.GELU: lambda layer, x: F.gelu(x, layer.approximate),
+    activations.SiLU: lambda layer, x: F.silu(x),
+    activations.Mish: lambda layer, x: F.mish(x),
+    activations.Softplus: lambda layer, x: F.softplus(x, layer.beta, layer.threshold),
+    activations.Hardsigmoid: lambda layer, x: F.hardsigmoid(x),
+    activations.Hardswish: lambda layer, x: F.hardswish(x),
+    activations.Sine: lambda layer, x: np.sin(floats(x)),
+    activations.Cosine: lambda layer, x: np.cos(floats(x)),
+    softmax.Softmax: lambda layer, x: F.softmax(layer._tempered(floats(x)), layer.dim),
+    softmax.LogSoftmax: lambda layer, x: F.log_softmax(x, layer.dim),
+    linear.Linear: lambda layer, x: F.linear(x, layer.weight, layer.bias),
+    elementwise.Bias: lambda layer, x: floats(x, layer.bias) + layer.bias,
+    elementwise.Scale: lambda layer, x: floats(x, layer.weight) * layer.weight,
+    elementwise.Swish: lambda layer, x: floats(x, layer.beta) * F.sigmoid(floats(x, layer.beta) * layer.beta),
+    elementwise.DyT: lambda layer, x: layer.weight * np.tanh(layer.alpha * floats(x, layer.alpha)) + layer.bias,
+    elementwise.PReLU: lambda layer, x: F.prelu(floats(x, layer.weight), per_channel(layer.weight, x)),
+    gated.GLU: lambda layer, x: F.glu(x, layer.dim),
+    gated.Gated: lambda layer, x: layer.activation(layer.gate(x)) * layer.signal(x),
+    dropout.Dropout: lambda layer, x: floats(x),
+    norm.RMSDiv: lambda layer, x: F.rms_norm(x, None, layer.eps),
+    padding.Pad: lambda layer, x: border(floats(x), layer._padding(), layer.mode, layer.value),
+    reshape.Identity: lambda layer, x: x,
+    reshape.Reshape: lambda layer, x: x.reshape(layer._output_shape(x)),
+    sequential.Sequential: lambda layers, x: reduce(lambda h, layer: layer(h), layers, x),
+    **dict.fromkeys((wrappers.Wrapper, wrappers.Frozen, recompute.Recompute), lambda layer, x: layer.module(x)),
+}
+EXPORTERS.update(_IN_ONE_LINE)
 
 
 @register_exporter(taped.Taped)
