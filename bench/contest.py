@@ -25,6 +25,7 @@ CONTESTANTS = {
     "torch": ("torch", "eager"),
     "torch.compile": ("torch", "compiled"),
     "torch-cuda": ("torch", "cuda"),
+    "torch-cuda-nhwc": ("torch", "cuda-nhwc"),
     "jax": ("jax", "jit"),
 }
 SETTLE = 0.1  # seconds for the last contestant's threads to stop spinning

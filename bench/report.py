@@ -39,6 +39,7 @@ def machine(backend: str) -> dict[str, Any]:
     facts = {name: value for name, value in describe().items() if name in ("cpu", "vectors", "threads")}
     if backend == "cuda":
         facts["gpu"] = cuda.require().cuda.runtime.getDeviceProperties(0)["name"].decode()
+        facts["cupy"] = cuda.require().__version__
     installed = {each.name.lower(): each.version for each in metadata.distributions()}
     versions: dict[str, str] = {name: installed[name] for name in ("numpy", "numba", "torch", "jax") if name in installed}
     return {**facts, "python": platform.python_version(), "minigrad": mg.__version__, **versions}

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     earlier = report.read_earlier(args.compare, args.suite) if args.compare else None
     ours, peers = resolve(args.backend), peers if args.peers is None else args.peers
     if ours == "cuda":
-        peers = ["torch-cuda"] if "torch" in peers else []
+        peers = ["torch-cuda", "torch-cuda-nhwc"] if "torch" in peers else []
     backends = [ours, *(name for name in ("cpu", "numpy") if args.suite == "ops" and name != ours)]
 
     results = report.Results(args.suite, ours, report.machine(ours))

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
 from bench.workloads import WORKLOADS
 
-_settings = SimpleNamespace(device="cpu", compiled=False)
+_settings = SimpleNamespace(device="cpu", compiled=False, layout=torch.channels_last)
 
 
 def _outputs_only(kind: Any) -> Any:
@@ -78,8 +78,11 @@ vars(NN).update(
 
 def configure(variant: str, threads: int) -> None:
     torch.set_num_threads(threads)
-    _settings.device, _settings.compiled = "cuda" if variant == "cuda" else "cpu", variant == "compiled"
-    if variant == "cuda":
+    _settings.compiled = variant == "compiled"
+    if variant.startswith("cuda"):
+        _settings.device = "cuda"
+        if variant == "cuda":  # without TF32 either layout may be the faster, so each is a contestant
+            _settings.layout = torch.contiguous_format
         if not torch.cuda.is_available():
             raise ImportError("this build of PyTorch sees no GPU")
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False  # as in CuPy
@@ -92,13 +95,13 @@ def to_numpy(x: Any) -> Any:
 
 def _tensor(x: Any) -> Any:
     tensor = torch.from_numpy(x).to(_settings.device)
-    return tensor.to(memory_format=torch.channels_last) if x.ndim == 4 else tensor
+    return tensor.to(memory_format=_settings.layout) if x.ndim == 4 else tensor
 
 
 def _model(build: Callable[[Any], Any], weights: dict[str, Any]) -> Any:
     model = build(NN)
     model.load_state_dict({path: torch.from_numpy(value) for path, value in weights.items()})
-    return model.to(_settings.device, memory_format=torch.channels_last)
+    return model.to(_settings.device, memory_format=_settings.layout)
 
 
 def training_step(name: str, weights: dict[str, Any]) -> Callable[[], float]:
