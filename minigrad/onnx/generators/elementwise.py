@@ -47,7 +47,8 @@ def comparison(node: Node) -> str:
     (a, b), sign = node.operands(0, 1), COMPARISONS[node.op]
     if node.op == "Equal" and node.value(0).learned:  # `==` asks whether two Parameters are one
         return f"np.equal({a}, {b})"
-    return f"{b} {sign.translate(MIRRORED)} {a}" if node.is_number(0) else f"{a} {sign} {b}"
+    number_first = node.is_number(0) and not node.is_number(1) and node.value(0).read is not None
+    return f"{b} {sign.translate(MIRRORED)} {a}" if number_first else f"{a} {sign} {b}"
 
 
 @generates("Div", plain=True)

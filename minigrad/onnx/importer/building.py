@@ -261,7 +261,9 @@ def _misfit(node: Operation, proto: onnx.NodeProto, schema: defs.OpSchema) -> st
     faults += [
         f"lacks the attribute {name!r}" for name in known if known[name].required and name not in node.attributes
     ]
-    mistyped = [item.name for item in proto.attribute if item.name in known and item.type != known[item.name].type.value]
+    mistyped = [
+        item.name for item in proto.attribute if item.name in known and item.type != known[item.name].type.value
+    ]
     faults += [f"has the attribute {name!r} of a wrong type" for name in mistyped]
     return "; ".join(faults) if (node.domain, node.op) not in registry.REGISTERED else ""
 

@@ -59,6 +59,7 @@ def infer(node: Operation, proto: onnx.NodeProto, schema: defs.OpSchema, file: M
     if node.attribute("ceil_mode") and node.opset < CEIL_MODE_MENDED:
         schema = schema_of(node.op, CEIL_MODE_MENDED, node.domain) or schema
     if schema.deprecated:  # inference refuses these, but a version before or after has the same types
+        lenient = True
         others = (schema.since_version - 1, defs.onnx_opset_version())
         schema = next((other for opset in others if (other := schema_of(node.op, opset, node.domain))), schema)
     given = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if value is not None}

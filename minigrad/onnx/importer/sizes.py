@@ -16,7 +16,7 @@ Item: TypeAlias = int | Formula
 
 MOST_ITEMS = 16
 LONGEST_TEMPLATE = 60
-KEEP_RANK = ("Pad", "Resize", "Slice", "Tile", "Upsample")
+KEEP_RANK = ("GroupNormalization", "Pad", "Resize", "Slice", "Tile", "Upsample")
 ARITHMETIC: dict[str, tuple[str, Callable[[int, int], int]]] = {
     "Add": ("+", operator.add),
     "Sub": ("-", operator.sub),
