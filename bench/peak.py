@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+import minigrad as mg
+from minigrad.backend.arrays import synchronize
 from minigrad.kernels.cpu.launch import Task, kernel
 from minigrad.kernels.cpu.pointers import Floats
 from minigrad.kernels.cpu.target import LANES
 from minigrad.kernels.cpu.vectors import load, store
-
-import minigrad as mg
-from minigrad.backend.arrays import synchronize
 from minigrad.ops.linear import add
 
 _CHAINS, _TURNS = 12, 500_000

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from minigrad.kernels.cpu import KERNELS, memory
 
 import minigrad as mg
 from minigrad.backend.dispatch import REFERENCES
 from minigrad.kernels import host
+from minigrad.kernels.cpu import KERNELS, memory
 from tests.kernels.cpu.cases import CASES, reference
 from tests.kernels.cpu.draw import Draw
 from tests.kernels.cpu.guarded import guarded_copy, guarded_empty

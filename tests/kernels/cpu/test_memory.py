@@ -2,10 +2,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from minigrad.kernels.cpu import KERNELS, memory
 
 import minigrad as mg
 from minigrad import losses, nn, optim
+from minigrad.kernels.cpu import KERNELS, memory
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from minigrad.kernels.cpu import target
 
 SETTINGS = {

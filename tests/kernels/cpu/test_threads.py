@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from minigrad.kernels.cpu import KERNELS
-from minigrad.kernels.cpu.target import X86
 
 import minigrad as mg
 from minigrad import losses, nn, optim
+from minigrad.kernels.cpu import KERNELS
+from minigrad.kernels.cpu.target import X86
 
 
 def new_model():
