@@ -256,7 +256,7 @@ def _misfit(node: Operation, proto: onnx.NodeProto, schema: defs.OpSchema) -> st
         return f"is from opset {node.opset}, and its meaning has changed by opset {OLDEST_OPSET}, the oldest supported"
     if (node.domain, node.op, schema.since_version) == ("", "Scan", 8):
         return "has the batch axis of opset 8, which is not supported"
-    known = schema.attributes
+    known: Any = schema.attributes
     faults = [f"has the unknown attribute {name!r}" for name in node.attributes if name not in known]
     faults += [
         f"lacks the attribute {name!r}" for name in known if known[name].required and name not in node.attributes
