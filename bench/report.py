@@ -41,7 +41,9 @@ def machine(backend: str) -> dict[str, Any]:
         facts["gpu"] = cuda.require().cuda.runtime.getDeviceProperties(0)["name"].decode()
         facts["cupy"] = cuda.require().__version__
     installed = {each.name.lower(): each.version for each in metadata.distributions()}
-    versions: dict[str, str] = {name: installed[name] for name in ("numpy", "numba", "torch", "jax") if name in installed}
+    versions: dict[str, str] = {
+        name: installed[name] for name in ("numpy", "numba", "torch", "jax") if name in installed
+    }
     return {**facts, "python": platform.python_version(), "minigrad": mg.__version__, **versions}
 
 

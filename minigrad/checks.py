@@ -53,7 +53,9 @@ def check_dy(module: Module, dy: Array, shape: tuple[int, ...]) -> None:
 def whole_number(owner: object, name: str, value: Any, least: int = 1) -> int:
     """A constructor's argument that must be an integer of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ConfigError(f"{type(owner).__name__} needs {name} to be a whole number of at least {least}, not {value!r}.")
+        raise ConfigError(
+            f"{type(owner).__name__} needs {name} to be a whole number of at least {least}, not {value!r}."
+        )
     return int(value)
 
 

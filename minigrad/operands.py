@@ -56,7 +56,7 @@ def with_leaves(tree: Any, new: Any) -> Any:
     return map_leaves(lambda _: next(remaining), tree)
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 

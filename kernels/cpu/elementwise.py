@@ -51,7 +51,7 @@ def _forward(task: Task, kind: int, x: Floats, y: Floats, size: int) -> None:
 
 
 @kernel
-def _backward(task: Task, kind: int, dy: Floats, kept: Floats, dx: Floats, size: int) -> None:
+def pass_back(task: Task, kind: int, dy: Floats, kept: Floats, dx: Floats, size: int) -> None:
     start, stop = share_vectors(task, size)
     if kind == RELU:
         _each_backward(RELU, dy, kept, dx, start, stop)
@@ -69,7 +69,7 @@ def forward(kind: int, x: Array) -> Array:
 
 def backward(kind: int, dy: Array, kept: Array) -> Array:
     kept, aligned, dx = alike(kept, dy)
-    _backward(tasks_for(dx.size * (1 if kind == RELU else _COST)), kind, aligned, kept, dx, dx.size)
+    pass_back(tasks_for(dx.size * (1 if kind == RELU else _COST)), kind, aligned, kept, dx, dx.size)
     return dx
 
 

@@ -13,6 +13,7 @@ from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy import ndarray
 
 from .copying import add_to, copy, transpose
 from .launch import Task, kernel, share, share_vectors, tasks_for
@@ -56,13 +57,21 @@ def expect(condition: object) -> None:
 
 def checked(x: Any, shape: Shape | None = None, dtype: np.dtype[Any] = FLOAT) -> Array:
     """`x` as it lies."""
-    if not isinstance(x, np.ndarray) or x.dtype != dtype or not x.size or (shape is not None and x.shape != shape):
+    if not isinstance(x, ndarray) or x.dtype != dtype or not x.size or (shape is not None and x.shape != shape):
         raise Declined
     return x
 
 
 def dense(x: Any, shape: Shape | None = None, dtype: np.dtype[Any] = FLOAT) -> Array:
     """`x` in C order."""
+    if (
+        type(x) is ndarray
+        and x.dtype is dtype
+        and x.flags.c_contiguous
+        and x.size
+        and (shape is None or x.shape == shape)
+    ):
+        return x  # the usual case, without a further call
     if checked(x, shape, dtype).flags.c_contiguous:
         return x
     if dtype.itemsize != 4:

@@ -4,23 +4,29 @@ Backward is one job, in which each task takes its share of dx, of dweight and of
 """
 
 import functools
+from math import prod
 from typing import NamedTuple
+
+from numpy import ndarray
 
 from .. import host
 from .compiling import inline
-from .copying import clear
-from .elementwise import activate
+from .copying import add_to, clear, transpose
+from .elementwise import activate, pass_back
 from .functions import ACTIVATIONS, IDENTITY, TANH
-from .launch import Task, kernel, share
-from .layout import Declined, checked, dense, optional, replaces_op, sum_parts
+from .launch import Task, kernel, share, tasks_for
+from .layout import Shape, checked, dense, expect, replaces_op, sum_parts
 from .memory import Array, empty
-from .pointers import Floats, given, moved, nothing
-from .product import DEPTH, Grid, block_of, grid_for, product
+from .pointers import FLOATS, Floats, given, moved, nothing, on_stack
+from .product import DEPTH, HEIGHT, Grid, block_of, grid_for, product
 from .target import LANES
 from .vectors import load, spread, store, total
 
 FEW_ROWS = 3  # up to here, packing the weight would cost more than the product
+SOME_ROWS = 32  # and up to here, more than packing x
 SMALL_WEIGHT = 1 << 17  # floats
+
+_new_turned = on_stack(FLOATS, HEIGHT * SOME_ROWS)
 
 
 @kernel
@@ -40,6 +46,8 @@ def _forward(
     x, start, corner = x + top * depth, moved(bias, left), top * grid.columns + left
     if by_rows and height <= FEW_ROWS:
         _dot_rows(x, weight + left * depth, start, z + corner, height, width, depth, grid.columns)
+    elif by_rows and height <= SOME_ROWS and width >= 2 * height:
+        _turned_product(x, weight + left * depth, start, z + corner, height, width, depth, grid.columns)
     else:
         step, column = (1, depth) if by_rows else (grid.columns, 1)
         product(
@@ -75,24 +83,39 @@ def _dot_rows(
             z[i * z_row + j] = total(sums) + (bias[j] if given(bias) else 0)
 
 
+@inline
+def _turned_product(
+    x: Floats, weight: Floats, bias: Floats, z: Floats, rows: int, columns: int, depth: int, z_row: int
+) -> None:
+    """zᵀ = weight · xᵀ, which reads the weight where it lies and packs the smaller x."""
+    turned = _new_turned()
+    for left in range(0, columns, HEIGHT):
+        width = min(HEIGHT, columns - left)
+        product(width, rows, depth, weight + left * depth, depth, 1, x, 1, depth, turned, SOME_ROWS, nothing(), False)
+        transpose(turned, SOME_ROWS, z + left, z_row, width, rows)
+    for i in range(rows if given(bias) else 0):
+        add_to(z + i * z_row, bias, columns)
+
+
 def _weight(weight: Array) -> tuple[Array, bool]:
     """The weight as it lies, by rows or by columns: `x @ w` on the tape arrives as a transposed view."""
-    if checked(weight).ndim != 2:
-        raise Declined
-    flags = weight.flags
-    return (weight, True) if flags.c_contiguous else (weight, False) if flags.f_contiguous else (dense(weight), True)
+    return (checked(weight), False) if isinstance(weight, ndarray) and weight.flags.fnc else (dense(weight), True)
+
+
+@functools.lru_cache(maxsize=1024)
+def _forward_plan(x_shape: Shape, weight_shape: Shape, threads: int) -> tuple[Grid, int, Shape, Shape]:
+    """The blocks, the depth of the product, and the shapes of the bias and of y."""
+    expect(len(weight_shape) == 2 and x_shape[-1:] == weight_shape[1:])
+    (columns, depth), lead = weight_shape, x_shape[:-1]
+    return grid_for(prod(lead), columns, depth, threads), depth, (columns,), (*lead, columns)
 
 
 def _run(x: Array, weight: Array, bias: Array | None, kind: int) -> tuple[Array, Array]:
-    weight, by_rows = _weight(weight)
-    columns, depth = weight.shape
-    x = dense(x)
-    if x.shape[-1:] != (depth,):
-        raise Declined
-    z = empty((*x.shape[:-1], columns))
-    y = z if kind <= TANH else empty(z.shape)  # the derivative of the others needs z
-    grid = grid_for(x.size // depth, columns, depth, host.threads)
-    _forward(grid.tasks, grid, depth, x, weight, by_rows, optional(bias, (columns,)), z, kind, y)
+    x, (weight, by_rows) = dense(x), _weight(weight)
+    grid, depth, bias_shape, y_shape = _forward_plan(x.shape, weight.shape, host.threads)
+    z = empty(y_shape)
+    y = z if kind <= TANH else empty(y_shape)  # the derivative of the others needs z
+    _forward(grid.tasks, grid, depth, x, weight, by_rows, None if bias is None else dense(bias, bias_shape), z, kind, y)
     return y, z
 
 
@@ -124,12 +147,19 @@ class Backward(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(rows: int, inputs: int, outputs: int, threads: int) -> Backward:
-    """A small weight has too few blocks to go round, so there the sum over the rows is cut into parts."""
-    parts = min(rows // DEPTH, 2 * threads) // threads * threads if inputs * outputs <= SMALL_WEIGHT else 0
-    if threads == 1 or not parts:
-        return Backward(grid_for(rows, inputs, outputs, threads), grid_for(outputs, inputs, rows, threads), 1)
-    return Backward(grid_for(rows, inputs, outputs, threads), grid_for(outputs, inputs, rows, 1), parts)
+def _backward_plan(
+    x_shape: Shape, weight_shape: Shape, need_dx: bool, threads: int
+) -> tuple[Backward, int, Shape, Shape, int]:
+    """The blocks, the number of tasks, the shapes of dy and of the parts, and where a part's dbias starts."""
+    y_shape = _forward_plan(x_shape, weight_shape, threads)[3]
+    rows, (outputs, inputs) = prod(x_shape[:-1]), weight_shape
+    # A small weight has too few blocks to go round, so there the sum over the rows is cut into parts.
+    small = threads > 1 and inputs * outputs <= SMALL_WEIGHT
+    parts = max(1, min(rows // DEPTH, 2 * threads) // threads * threads) if small else 1
+    dx = grid_for(rows, inputs, outputs, threads)
+    dweight = grid_for(outputs, inputs, rows, threads if parts == 1 else 1)
+    tasks = max(dx.tasks * need_dx, parts * dweight.tasks)
+    return Backward(dx, dweight, parts), tasks, y_shape, (parts * outputs * (inputs + 1),), outputs * inputs
 
 
 @kernel
@@ -157,16 +187,21 @@ def _backward(
 
 
 @replaces_op
+def linear_activation_backward(
+    dy: Array, kept: Array, x: Array, weight: Array, activation: str, need_dx: bool
+) -> tuple[Array | None, Array, Array]:
+    kept = dense(kept)
+    dz = empty(shape := kept.shape)
+    pass_back(tasks_for(2 * dz.size), ACTIVATIONS[activation], dense(dy, shape), kept, dz, dz.size)
+    return linear_backward(dz, x, weight, need_dx)
+
+
+@replaces_op
 def linear_backward(dy: Array, x: Array, weight: Array, need_dx: bool = True) -> tuple[Array | None, Array, Array]:
-    weight, by_rows = _weight(weight)
-    outputs, inputs = weight.shape
-    x = dense(x)
-    if x.shape[-1:] != (inputs,):
-        raise Declined
-    dy = dense(dy, (*x.shape[:-1], outputs))
-    plan = _plan(x.size // inputs, inputs, outputs, host.threads)
-    dx, found = empty(x.shape) if need_dx else None, empty((plan.parts, weight.size + outputs))
-    tasks = max(plan.dx.tasks * need_dx, plan.parts * plan.dweight.tasks)
-    _backward(tasks, plan, dy, x, weight, by_rows, dx, found)
-    found = sum_parts(found)
-    return dx, found[:-outputs].reshape(outputs, inputs), found[-outputs:]
+    x, (weight, by_rows) = dense(x), _weight(weight)
+    plan, tasks, y_shape, room, middle = _backward_plan(x.shape, weight.shape, need_dx, host.threads)
+    dx, found = empty(x.shape) if need_dx else None, empty(room)
+    _backward(tasks, plan, dense(dy, y_shape), x, weight, by_rows, dx, found)
+    if plan.parts > 1:
+        found = sum_parts(found.reshape(plan.parts, -1))
+    return dx, found[:middle].reshape(weight.shape), found[middle:]

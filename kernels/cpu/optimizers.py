@@ -1,65 +1,19 @@
-"""Optimizer steps: one job for all the parameters of a model, and one pass over each weight and its state.
+"""Optimizer steps: one job for all the parameters of a model, and one pass over each weight and its state."""
 
-The parameters are laid end to end in thought, and each task takes an equal stretch, however large or small they are.
-A table gives each one's addresses, size, rate and step count.
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .compiling import inline
 from .functions import relu
 from .launch import Task, kernel, share_vectors, tasks_for
 from .layout import Declined, dense, replaces_op
-from .memory import FLOAT, Array
+from .memory import Array
+from .parameters import RATE, STEP, Parameters, entry, laid_out, stretch
 from .pointers import Arrays, Doubles, Indices, array_at, given
 from .target import LANES
 from .vectors import load, spread, sqrt, store, total
 
-_SIZE, _RATE, _STEP, _FIELDS = range(4)
 _COST = 4  # simple operations a weight
-
-
-class Parameters(NamedTuple):
-    weights: Arrays
-    grads: Arrays
-    table: Doubles
-    tensors: int
-    size: int  # of all together
-
-
-def _parameters(
-    weights: list[Array], grads: list[Array], lrs: list[float], steps: list[int], *states: Any
-) -> Parameters:
-    """What is changed in place must be writable and in C order already, or the step is declined."""
-    table: list[float] = []
-    size, ready = 0, []
-    for weight, grad, lr, step in zip(weights, grads, lrs, steps, strict=True):
-        ready.append(dense(grad, weight.shape))
-        table += weight.size, lr, step
-        size += weight.size
-    for arrays in (weights, *states):
-        for array, grad in zip(arrays or (), ready, strict=arrays is not None):
-            if (
-                type(array) is not np.ndarray
-                or array.dtype != FLOAT
-                or not array.flags.carray
-                or array.size != grad.size
-            ):
-                raise Declined
-    return Parameters(tuple(weights), tuple(ready), np.array(table, np.float64), len(ready), size)
-
-
-@inline
-def _stretch(task: Task, p: Parameters, tensor: int, offset: int) -> tuple[int, int, int]:
-    """This task's part of a tensor that starts at `offset`, and the next tensor's offset."""
-    start, stop = share_vectors(task, p.size)
-    size = int(p.table[tensor * _FIELDS + _SIZE])
-    # Both ends are moved down to a whole vector of the tensor, which the neighbouring task does alike.
-    first, last = max(start - offset, 0), max(stop - offset, 0)
-    first, last = first - first % LANES if first < size else size, last - last % LANES if last < size else size
-    return first, last, offset + size
 
 
 @kernel
@@ -68,9 +22,9 @@ def _sgd(
 ) -> None:
     offset = 0
     for tensor in range(p.tensors):
-        start, stop, offset = _stretch(task, p, tensor, offset)
+        start, stop, offset = stretch(task, p, tensor, offset)
         weight, grad, velocity = array_at(p.weights, tensor), array_at(p.grads, tensor), array_at(velocities, tensor)
-        lr, begun = p.table[tensor * _FIELDS + _RATE], p.table[tensor * _FIELDS + _STEP] > 1
+        lr, begun = entry(p, RATE, tensor), entry(p, STEP, tensor) > 1
         for j in range(start, stop, LANES):
             w, g = load(weight + j, stop - j), load(grad + j, stop - j)
             g = g + decay * w if decay else g
@@ -93,7 +47,7 @@ def sgd_step(
     weight_decay: float,
     nesterov: bool,
 ) -> None:
-    p = _parameters(weights, grads, lrs, steps, velocities)
+    p = laid_out(weights, grads, lrs, steps, velocities)
     _sgd(tasks_for(_COST * p.size), p, _frozen(velocities), momentum, dampening, weight_decay, nesterov)
 
 
@@ -111,12 +65,12 @@ def _adam(
 ) -> None:
     offset = 0
     for tensor in range(p.tensors):
-        start, stop, offset = _stretch(task, p, tensor, offset)
+        start, stop, offset = stretch(task, p, tensor, offset)
         if start == stop:
             continue
         weight, grad = array_at(p.weights, tensor), array_at(p.grads, tensor)
         mean, square = array_at(means, tensor), array_at(squares, tensor)
-        lr, step = p.table[tensor * _FIELDS + _RATE], p.table[tensor * _FIELDS + _STEP]
+        lr, step = entry(p, RATE, tensor), entry(p, STEP, tensor)
         rate, correction = lr / (1 - beta1**step), (1 - beta2**step) ** -0.5
         for j in range(start, stop, LANES):
             w, g = load(weight + j, stop - j), load(grad + j, stop - j)
@@ -143,7 +97,7 @@ def adam_step(
     weight_decay: float,
     decoupled: bool,
 ) -> None:
-    p = _parameters(weights, grads, lrs, steps, means, squares)
+    p = laid_out(weights, grads, lrs, steps, means, squares)
     _adam(tasks_for(_COST * p.size), p, tuple(means), tuple(squares), beta1, beta2, eps, weight_decay, decoupled)
 
 
@@ -161,8 +115,8 @@ def _rmsprop(
 ) -> None:
     offset = 0
     for tensor in range(p.tensors):
-        start, stop, offset = _stretch(task, p, tensor, offset)
-        weight, grad, lr = array_at(p.weights, tensor), array_at(p.grads, tensor), p.table[tensor * _FIELDS + _RATE]
+        start, stop, offset = stretch(task, p, tensor, offset)
+        weight, grad, lr = array_at(p.weights, tensor), array_at(p.grads, tensor), entry(p, RATE, tensor)
         square, mean, velocity = array_at(squares, tensor), array_at(means, tensor), array_at(velocities, tensor)
         for j in range(start, stop, LANES):
             w, g = load(weight + j, stop - j), load(grad + j, stop - j)
@@ -193,7 +147,7 @@ def rmsprop_step(
     weight_decay: float,
     momentum: float,
 ) -> None:
-    p = _parameters(weights, grads, lrs, [0] * len(lrs), squares, means, velocities)
+    p = laid_out(weights, grads, lrs, [0] * len(lrs), squares, means, velocities)
     states = tuple(squares), _frozen(means), _frozen(velocities)
     _rmsprop(tasks_for(_COST * p.size), p, *states, alpha, eps, weight_decay, momentum)
 

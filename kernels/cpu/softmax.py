@@ -9,13 +9,14 @@ from .compiling import inline
 from .copying import clear
 from .functions import exp
 from .launch import Task, kernel, share, tasks_for
-from .layout import checked, dense, expect, replaces_op
+from .layout import Declined, checked, dense, expect, replaces_op
 from .memory import INT64, Array, empty
-from .pointers import Floats, Indices
+from .pointers import Doubles, Floats, Indices, given
 from .target import LANES
 from .vectors import first, largest, load, spread, store, total, where
 
 _COST = 8  # simple operations a number
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @inline
@@ -115,21 +116,34 @@ def _cross_entropy(
     ignore_index: int,
     scale: float,
     losses: Floats,
+    shares: Doubles,
     dlogits: Floats,
 ) -> None:
+    """Writes each row's loss or, if `shares` is given, this task's share of their mean."""
+    if given(shares):
+        kept = 0
+        for i in range(rows):
+            kept += labels[i] != ignore_index
+        scale = 1 / max(kept, 1)
     start, stop = share(task, rows)
+    summed = 0.0
     for i in range(start, stop):
         row, gradient, label = logits + i * size, dlogits + i * size, labels[i]
-        if label == ignore_index or not 0 <= label < size:  # `check_indices` refuses the latter before it gets here
-            losses[i] = 0 if label == ignore_index else math.nan
+        if label == ignore_index or not 0 <= label < size:
+            loss = 0 if label == ignore_index else math.nan
             clear(gradient, size)
-            continue
-        peak = peak_of(row, size)
-        denominator = exponentiate(row, peak, gradient, size)
-        losses[i] = math.log(denominator) - (row[label] - peak)
-        at_label = (gradient[label] / denominator - 1) * scale
-        scale_by(gradient, scale / denominator, size)
-        gradient[label] = at_label
+        else:
+            peak = peak_of(row, size)
+            denominator = exponentiate(row, peak, gradient, size)
+            loss = math.log(denominator) - (row[label] - peak)
+            at_label = (gradient[label] / denominator - 1) * scale
+            scale_by(gradient, scale / denominator, size)
+            gradient[label] = at_label
+        summed += loss
+        if given(losses):
+            losses[i] = loss
+    if given(shares):
+        shares[task.number] = summed * scale
 
 
 @replaces_op
@@ -138,5 +152,20 @@ def softmax_cross_entropy(logits: Array, labels: Array, ignore_index: int, scale
     expect(logits.ndim == 2)
     rows, size = shape = logits.shape
     labels, losses, dlogits = dense(labels, (rows,), INT64), empty((rows,)), empty(shape)
-    _cross_entropy(tasks_for(_COST * rows * size), rows, size, logits, labels, ignore_index, scale, losses, dlogits)
+    tasks = tasks_for(_COST * rows * size)
+    _cross_entropy(tasks, rows, size, logits, labels, ignore_index, scale, losses, None, dlogits)
     return losses, dlogits
+
+
+@replaces_op
+def mean_cross_entropy(logits: Array, labels: Array, ignore_index: int) -> tuple[np.float32, Array]:
+    logits = dense(logits)
+    expect(logits.ndim == 2)
+    rows, size = shape = logits.shape
+    tasks = tasks_for(_COST * rows * size)
+    shares, dlogits = np.empty(tasks), empty(shape)
+    _cross_entropy(tasks, rows, size, logits, dense(labels, (rows,), INT64), ignore_index, 0.0, None, shares, dlogits)
+    mean = sum(shares.tolist())
+    if not mean < _LARGEST:  # it may come of a label out of range, for which the reference has the words
+        raise Declined
+    return np.float32(mean), dlogits

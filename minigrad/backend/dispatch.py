@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
+from numpy import ndarray
 
 from minigrad.backend.arrays import on_gpu
 from minigrad.backend.choice import get_backend
@@ -14,12 +14,17 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 REFERENCES: dict[str, Callable[..., Any]] = {}
+_ON_HOST = {"numpy": "numpy", "cpu": "cpu", "cuda": "cpu"}  # whose kernels a backend gives to host arrays
 
 
 @functools.cache
 def kernels(backend: str) -> dict[str, Callable[..., Any]]:
     """A backend's kernels by the name of the op that each replaces. Imported at first use."""
     return {} if backend == "numpy" else importlib.import_module(f"minigrad.kernels.{backend}").KERNELS
+
+
+def _on_gpu(first: Any) -> bool:
+    return on_gpu(first[0] if isinstance(first, list) and first else first)
 
 
 def op(reference: Callable[P, R]) -> Callable[P, R]:
@@ -33,13 +38,10 @@ def op(reference: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(reference)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        first = args[0]
-        if type(first) is not np.ndarray and on_gpu(first[0] if isinstance(first, list) and first else first):
-            backend = "cuda"
-        else:
-            backend = "numpy" if get_backend() == "numpy" else "cpu"
-        kernel = kernels(backend).get(name)
-        result = NotImplemented if kernel is None else kernel(*args, **kwargs)
-        return reference(*args, **kwargs) if result is NotImplemented else result
+        on_host = type(args[0]) is ndarray or not _on_gpu(args[0])
+        kernel = kernels(_ON_HOST[get_backend()] if on_host else "cuda").get(name)
+        if kernel is not None and (result := kernel(*args, **kwargs)) is not NotImplemented:
+            return result
+        return reference(*args, **kwargs)
 
     return dispatch

@@ -4,10 +4,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, as_features, asarray, on_gpu, to_numpy, xp
+from minigrad.backend.arrays import Array, as_features, asarray, to_numpy
 from minigrad.describe import heading
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, UnsupportedError
 from minigrad.operands import Operand
+from minigrad.ops.losses import reciprocal
 
 
 class Loss:
@@ -81,13 +82,6 @@ def _parts(y: Any) -> tuple[Any, ...]:
 
 def _on_tape(y: Any, target: Any) -> bool:
     return any(isinstance(part, Operand) for part in (*_parts(y), target))
-
-
-def reciprocal(denominator: Any, like: Array) -> Any:
-    """1 / denominator. A mean of nothing is 0, not NaN, so that a batch of padding alone spoils no run."""
-    if on_gpu(denominator):
-        return (1 / xp(like).where(denominator == 0, np.inf, denominator)).astype(like.dtype)
-    return 1 / float(denominator) if denominator else 0.0
 
 
 def required(loss: Loss, target: Any) -> Any:

@@ -8,7 +8,8 @@ import numpy as np
 from minigrad.backend.arrays import Array, as_features, beside, on_gpu, xp
 from minigrad.checks import real_number, whole_number
 from minigrad.errors import ConfigError, InputTypeError, ShapeError
-from minigrad.losses.base import Loss, fixed_weights, reciprocal, required
+from minigrad.losses.base import Loss, fixed_weights, required
+from minigrad.ops.fused import mean_cross_entropy
 from minigrad.ops.indices import check_indices
 from minigrad.ops.losses import negative_log_likelihood, soft_cross_entropy, softmax_cross_entropy
 
@@ -122,14 +123,11 @@ class CrossEntropy(_ClassLoss):
     def __call__(self, y: Array, target: Any = None) -> tuple[Any, Array]:
         if not self._is_plain(y, target):
             return super().__call__(y, target)
-        # Nearly every training step comes this way, so the op divides by the count as it writes the gradient.
+        # Nearly every training step comes this way, so it has an op that does it all.
         if y.ndim == 3:
             value, dy = self(y.reshape(-1, y.shape[2]), target.reshape(-1))
             return value, dy.reshape(y.shape)
-        count = check_indices(target, y.shape[1], self.ignore_index)
-        scale = 1 / count if type(count) is int and count else reciprocal(count, y)
-        losses, dy = softmax_cross_entropy(y, target, self.ignore_index, scale)
-        return losses.sum() * scale, dy
+        return mean_cross_entropy(y, target, self.ignore_index)
 
     def denominator(self, y: Array, target: Any) -> Any:
         if self._is_plain(y, target):

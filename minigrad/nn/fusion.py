@@ -12,7 +12,7 @@ from minigrad.backend.choice import get_backend
 from minigrad.module import Module
 from minigrad.nn.activations import GELU, ReLU, Sigmoid, SiLU, Tanh
 from minigrad.nn.batch_norm import BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d
-from minigrad.nn.linear import Linear, LinearTrace
+from minigrad.nn.linear import Linear
 from minigrad.nn.parts import affine_grads, as_gradient
 from minigrad.nn.pool import MaxPool, MaxPool1d, MaxPool2d, MaxPool3d
 from minigrad.nn.wrappers import LR
@@ -22,10 +22,11 @@ from minigrad.trees import Grads
 
 _ACTIVATIONS: dict[type | None, str] = {ReLU: "relu", Sigmoid: "sigmoid", Tanh: "tanh", GELU: "gelu", SiLU: "silu"}
 _POOL_AFTER: dict[type | None, type] = {BatchNorm1d: MaxPool1d, BatchNorm2d: MaxPool2d, BatchNorm3d: MaxPool3d}
+_METHODS = frozenset({"forward", "traced_forward", "backprop"})  # a watched layer has these as attributes of its own
 
 
 class LinearActivationTrace(NamedTuple):
-    linear: LinearTrace
+    x: Array
     kept: Array  # the activation's output, or its input where the derivative needs that
     activation: str
 
@@ -42,16 +43,16 @@ class LinearActivation(NamedTuple):
         name = "gelu_tanh" if getattr(activation, "approximate", "") == "tanh" else _ACTIVATIONS[type(activation)]
         x = linear._input(x)
         y, kept = ops.linear_activation(x, linear.weight.data, data_of(linear.bias), name)
-        return y, LinearActivationTrace(LinearTrace(x), kept, name)
+        return y, LinearActivationTrace(x, kept, name)
 
-    def backprop(self, trace: LinearActivationTrace, dy: Array) -> tuple[Array | None, Grads]:
-        return self.linear.backprop(trace.linear, self._through_activation(trace, dy))
+    def backprop(self, trace: LinearActivationTrace, dy: Array, need_dx: bool = True) -> tuple[Array | None, Grads]:
+        (linear, activation), (x, kept, name) = self, trace
+        dy = as_gradient(activation, dy, kept)
+        dx, dweight, dbias = ops.linear_activation_backward(dy, kept, x, linear.weight.data, name, need_dx)
+        return dx, {"weight": dweight} if linear.bias is None else {"weight": dweight, "bias": dbias}
 
     def backprop_params(self, trace: LinearActivationTrace, dy: Array) -> Grads:
-        return self.linear.backprop_params(trace.linear, self._through_activation(trace, dy))
-
-    def _through_activation(self, trace: LinearActivationTrace, dy: Array) -> Array:
-        return ops.ACTIVATIONS[trace.activation][1](as_gradient(self.activation, dy, trace.kept), trace.kept)
+        return self.backprop(trace, dy, False)[1]
 
 
 class NormReLUTrace(NamedTuple):
@@ -104,35 +105,34 @@ def stages(layers: dict[str, Module]) -> dict[str, Any]:
     """What to run in turn, by name: layers, and fused runs of them, which have a layer's four methods."""
     if get_backend() == "numpy":
         return layers
-    names, bare = list(layers), []
-    kinds: list[type | None] = []
-    for layer in layers.values():
-        while type(layer) is LR and not _shadowed(layer):
-            layer = layer.module
-        bare.append(layer)
-        kinds.append(None if _shadowed(layer) else type(layer))
+    bare = list(layers.values())
+    kinds: tuple[Any, ...] = tuple(map(type, bare))
+    if LR in kinds or not all(map(_METHODS.isdisjoint, map(vars, bare))):
+        bare = list(map(_unwrapped, bare))
+        kinds = tuple(type(layer) if _METHODS.isdisjoint(vars(layer)) else None for layer in bare)
     found: dict[str, Any] = {}
-    for start, stop, fused in _runs(tuple(kinds)):
-        found[names[start]] = fused(*bare[start:stop]) if fused else layers[names[start]]
+    for name, run, fused in _runs(tuple(layers), kinds):
+        found[name] = fused(*bare[run]) if fused else layers[name]
     return found
 
 
-def _shadowed(layer: Module) -> bool:
-    own = layer.__dict__
-    return "traced_forward" in own or "forward" in own or "backprop" in own
+def _unwrapped(layer: Module) -> Module:
+    while type(layer) is LR and _METHODS.isdisjoint(vars(layer)):
+        layer = layer.module
+    return layer
 
 
 @lru_cache(maxsize=256)
-def _runs(kinds: tuple[type | None, ...]) -> list[tuple[int, int, type | None]]:
-    runs: list[tuple[int, int, type | None]] = []
+def _runs(names: tuple[str, ...], kinds: tuple[type | None, ...]) -> list[tuple[str, slice, type | None]]:
+    runs: list[tuple[str, slice, type | None]] = []
     start = 0
     while start < len(kinds):
         first, second, third = (*kinds[start : start + 3], None, None)[:3]
         if first is Linear and second in _ACTIVATIONS:
-            runs.append((start, start + 2, LinearActivation))
+            runs.append((names[start], slice(start, start + 2), LinearActivation))
         elif first in _POOL_AFTER and second is ReLU:
-            runs.append((start, start + 2 + (third is _POOL_AFTER[first]), NormReLU))
+            runs.append((names[start], slice(start, start + 2 + (third is _POOL_AFTER[first])), NormReLU))
         else:
-            runs.append((start, start + 1, None))
-        start = runs[-1][1]
+            runs.append((names[start], slice(start, start + 1), None))
+        start = runs[-1][1].stop
     return runs

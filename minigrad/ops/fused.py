@@ -1,9 +1,13 @@
 """Neighbouring ops as one, so that a kernel can do them in one pass. Here they are just one after the other."""
 
+from typing import Any
+
 from minigrad.backend.arrays import Array
 from minigrad.backend.dispatch import op
 from minigrad.ops import activations
-from minigrad.ops.linear import linear
+from minigrad.ops.indices import check_indices
+from minigrad.ops.linear import linear, linear_backward
+from minigrad.ops.losses import reciprocal, softmax_cross_entropy
 from minigrad.ops.norm import batch_norm, batch_norm_backward
 from minigrad.ops.pool import max_pool, max_pool_backward
 from minigrad.ops.windows import Padding, Sizes
@@ -28,6 +32,14 @@ def linear_activation(x: Array, weight: Array, bias: Array | None, activation: s
     z = linear(x, weight, bias)
     y = forward(z)
     return y, y if takes_output else z
+
+
+@op
+def linear_activation_backward(
+    dy: Array, kept: Array, x: Array, weight: Array, activation: str, need_dx: bool
+) -> tuple[Array | None, Array, Array]:
+    """dx, dweight, dbias."""
+    return linear_backward(ACTIVATIONS[activation][1](dy, kept), x, weight, need_dx)
 
 
 @op
@@ -67,3 +79,11 @@ def batch_norm_relu_pool_backward(
     """dx, dweight, dbias. Only winners get a gradient, and a winner's ReLU gave y, so the others' need not be kept."""
     dnormalized = max_pool_backward(activations.relu_backward(dy, y), winner, x.shape, *window)
     return batch_norm_backward(dnormalized, x, mean, inverse_std, weight, from_batch)
+
+
+@op
+def mean_cross_entropy(logits: Array, labels: Array, ignore_index: int) -> tuple[Any, Array]:
+    """Check the labels, and give the mean loss of the rows that are not ignored, with its gradient."""
+    scale = reciprocal(check_indices(labels, logits.shape[1], ignore_index), logits)
+    losses, dlogits = softmax_cross_entropy(logits, labels, ignore_index, scale)
+    return losses.sum() * scale, dlogits

@@ -1,12 +1,22 @@
 """Each loss before its reduction, with the gradient of its sum. A loss ends the graph, so one call gives both."""
 
-from minigrad.backend.arrays import Array, xp
+import math
+from typing import Any
+
+from minigrad.backend.arrays import Array, on_gpu, xp
 from minigrad.backend.dispatch import op
 from minigrad.ops.activations import sigmoid
 from minigrad.ops.softmax import log_softmax
 
 LEAST_LOG = -100  # where binary cross-entropy cuts off its logarithms, as PyTorch does
 TINY = 1e-12
+
+
+def reciprocal(denominator: Any, like: Array) -> Any:
+    """1 / denominator. A mean of nothing is 0, not NaN, so that a batch of padding alone spoils no run."""
+    if on_gpu(denominator):
+        return (1 / xp(like).where(denominator == 0, math.inf, denominator)).astype(like.dtype)
+    return 1 / float(denominator) if denominator else 0.0
 
 
 @op

@@ -1,6 +1,7 @@
 """Adam and AdamW. The equations are in `ops.optimizers.adam`."""
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Unpack
 
 from minigrad.backend.arrays import Array, xp
@@ -9,6 +10,8 @@ from minigrad.ops.optimizers import adam, adam_step
 from minigrad.optim.optimizer import Optimizer, Options
 from minigrad.optim.rule import LibraryRule, State
 from minigrad.schedule import Schedule
+
+_FIELDS = itemgetter("mean", "square", "step")
 
 
 @dataclass
@@ -43,12 +46,9 @@ class AdamRule(LibraryRule):
     def step_all(self, weights: list[Array], grads: list[Array], states: list[State], lrs: list[float]) -> None:
         if self.amsgrad or self.cautious:
             return super().step_all(weights, grads, states, lrs)
-        means, squares, steps = [], [], []
         for state in states:
             state["step"] += 1
-            means.append(state["mean"])
-            squares.append(state["square"])
-            steps.append(state["step"])
+        means, squares, steps = map(list, zip(*map(_FIELDS, states), strict=True))
         (beta1, beta2), decoupled = self.betas, self.decoupled_weight_decay
         adam_step(weights, grads, means, squares, lrs, steps, beta1, beta2, self.eps, self.weight_decay, decoupled)
 

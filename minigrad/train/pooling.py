@@ -6,8 +6,8 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy
 from minigrad.errors import StateError
-from minigrad.losses.base import reciprocal
 from minigrad.module import Module, walk
+from minigrad.ops.losses import reciprocal
 from minigrad.parameter import Buffer, Parameter
 from minigrad.train.steps import TrainOutput
 from minigrad.train.tally import number

@@ -79,6 +79,11 @@ def stacked_matmul(d):
     return d.data(*lead, rows, depth), d.array(*other, depth, columns)
 
 
+def linear_activation_backward(d):
+    dy, x, weight, need_dx = linear_backward(d)
+    return dy, d.array(*dy.shape), x, weight, d.pick(*fused.ACTIVATIONS), need_dx
+
+
 def three_by_three(d):
     """What Winograd's method takes: enough channels and patches, and no stride."""
     channels, filters, padding = d.between(16, 70), d.between(16, 70), d.window((9, 9))[2]
@@ -282,6 +287,7 @@ CASES = {
     "group_norm_backward": group_norm_backward,
     "add": add,
     "linear": linear,
+    "linear_activation_backward": linear_activation_backward,
     "linear_activation": lambda d: (*linear(d), d.pick(*fused.ACTIVATIONS)),
     "linear_backward": linear_backward,
     "stacked_matmul": stacked_matmul,
@@ -310,6 +316,7 @@ CASES = {
     "softmax_backward": partial(softmax_backward, "softmax"),
     "log_softmax_backward": partial(softmax_backward, "log_softmax"),
     "softmax_cross_entropy": cross_entropy,
+    "mean_cross_entropy": lambda d: cross_entropy(d)[:3],
     "check_indices": check_indices,
     "embedding": embedding,
     "embedding_backward": embedding_backward,

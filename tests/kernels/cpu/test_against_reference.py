@@ -82,6 +82,8 @@ def test_kernel_matches_reference(name, kind, seeds, monkeypatch):
         got = run_kernel(name, args, 1 + seed % 3, seed % 2 == 0, monkeypatch)
         if kind == "spoiled" and name == "squared_norm":
             assert got is NotImplemented
+        elif got is NotImplemented and name == "mean_cross_entropy":
+            assert not np.isfinite(run_reference(name, args)[0])
         else:
             assert got is not NotImplemented, f"seed {seed} was declined"
             assert_close(got, run_reference(name, args), f"seed {seed}")

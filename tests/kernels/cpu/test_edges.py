@@ -46,3 +46,38 @@ def test_the_seeded_cases_take_both_ways_of_convolving(name, function, monkeypat
     for seed in range(24):
         KERNELS[name](*CASES[name](Draw(seed)))
     assert 2 <= len(calls) <= 22
+
+
+def read_only(x):
+    x.flags.writeable = False
+    return x
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        read_only,
+        np.asfortranarray,
+        np.ma.masked_array,
+        np.ndarray.tolist,
+        lambda x: x.astype(">f4"),
+        lambda x: x.astype(np.int32),
+        lambda x: x.astype(np.float64),
+        lambda x: x[:-1],
+        lambda x: np.float32(1),
+        lambda x: None,
+    ],
+)
+@pytest.mark.parametrize("role", [0, 2])
+def test_a_step_changes_nothing_unless_every_array_can_be_changed_in_place(spoil, role):
+    weights, _, velocities = lists = [[np.ones((3, 4), np.float32) for _ in range(2)] for _ in range(3)]
+    lists[role][1] = spoil(lists[role][1])
+    assert KERNELS["sgd_step"](*lists, [0.1, 0.1], [2, 2], 0.9, 0.0, 0.0, False) is NotImplemented
+    assert (weights[0] == 1).all()
+    assert (velocities[0] == 1).all()
+
+
+def test_a_step_takes_any_spelling_of_float32():
+    weight = np.ones(3, np.dtype("<f4", metadata={"from": "a file"}))
+    assert KERNELS["sgd_step"]([weight], [read_only(weight.copy())], None, [0.5], [1], 0.0, 0.0, 0.0, False) is None
+    assert weight.tolist() == [0.5] * 3
