@@ -20,6 +20,7 @@ HEIGHT = 264  # rows of C that one packing serves at the most; a multiple of eve
 WIDTH = 256  # columns of C in one block at the most
 CROWDED = 512  # steps of A that lie a multiple of this apart compete for a few sets of the cache, so A is packed too
 BLOCK_ROW = DEPTH + 16
+NEAR = 4096  # floats; rows of B that all lie within so many stay in the first-level cache as they are
 LEAST_PRODUCTS = 150_000  # multiplications that make a task worth handing to another core
 
 new_panel = on_stack(FLOATS, DEPTH * COLUMNS)
@@ -41,7 +42,7 @@ def even_depth(depth: int) -> int:
 @inline
 def packing_pays(rows: int, columns: int, depth: int, b_step: int, b_column: int) -> bool:
     """B is read in place where its rows are whole vectors, and lie close together or are read just once or twice."""
-    return b_column != 1 or columns % LANES != 0 or (rows > 12 and b_step * depth > DEPTH * COLUMNS)
+    return b_column != 1 or columns % LANES != 0 or (rows > 12 and b_step > COLUMNS and b_step * depth > NEAR)
 
 
 @routine
