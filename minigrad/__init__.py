@@ -8,6 +8,7 @@ from minigrad.backend.arrays import asarray, to_numpy, xp
 from minigrad.backend.choice import get_backend, set_backend, use_backend
 from minigrad.backend.threads import get_num_threads, set_num_threads
 from minigrad.errors import GradientError, MinigradError
+from minigrad.hints import no_such_name as _no_such_name
 from minigrad.module import Module, inference
 from minigrad.parameter import Buffer, Parameter
 from minigrad.random import seed
@@ -51,7 +52,7 @@ if not TYPE_CHECKING:  # a type checker should still notice a misspelt name
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
-            raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+            _no_such_name("minigrad", name)
         module = importlib.import_module(f"minigrad.{_HOMES.get(name, name)}")
         globals()[name] = getattr(module, name) if name in _HOMES else module
         return globals()[name]

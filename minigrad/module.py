@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FunctionType
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -14,8 +15,9 @@ from minigrad import state
 from minigrad.backend.arrays import Array, asarray, to_numpy
 from minigrad.backend.choice import resolve
 from minigrad.describe import describe
-from minigrad.errors import ConfigError, StateError, UnsupportedError
-from minigrad.operands import Operand, leaves, recorder
+from minigrad.errors import ConfigError, InputTypeError, StateError, UnsupportedError
+from minigrad.hints import explain_arguments, lacks, warn_of_forward_alone
+from minigrad.operands import Operand, leaves, recordable, recorder
 from minigrad.parameter import Buffer, Owned, Parameter
 from minigrad.trees import BRANCHES, Grads, entries, join
 
@@ -34,6 +36,7 @@ class Applyer(Protocol):
         """The same applyer, with its learning rate multiplied."""
 
 
+@lacks("train", "eval", "zero_grad", "requires_grad_", "named_parameters", "register_buffer")
 class Module:
     """A function with parameters, and its derivative.
 
@@ -48,7 +51,18 @@ class Module:
         nearest = next(base for base in cls.__mro__ if {"backprop", "backprop_params"} & vars(base).keys())
         if "backprop_params" not in vars(nearest):
             cls.backprop_params = Module.backprop_params  # type: ignore[method-assign]
+        if isinstance(vars(cls).get("forward"), FunctionType):
+            cls.forward = recordable(cls.forward)  # type: ignore[method-assign]
+            if "traced_forward" not in vars(cls) and cls.traced_forward is not Module.traced_forward:
+                warn_of_forward_alone(cls)
+        explain_arguments(cls)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(vars(self).get(name), Owned) and hasattr(value, "shape") and not isinstance(value, Owned):
+            raise InputTypeError(f"An array cannot take the place of {name!r}. Write `{name}.data[...] = array`.")
+        super().__setattr__(name, value)
+
+    @recordable
     def forward(self, x: Any) -> Any:
         """Inference. Changes nothing and keeps nothing."""
         with inference(self):
@@ -76,8 +90,10 @@ class Module:
         """Hand each parameter and its gradient to the applyer."""
         hand_over(vars(self), applyer, grads)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Any, *_more: Any, **_named: Any) -> Any:
         """`forward`, unless a tape is recording or `x` holds a Tensor: then the call goes on the tape."""
+        if _more or _named:
+            raise InputTypeError(f"{type(self).__name__} takes one input. Several go in a tuple: `layer((a, b))`.")
         if (tape := recorder.get()) is not None:
             return tape.call(self, x)
         for item in leaves(x) if isinstance(x, tuple) else (x,):

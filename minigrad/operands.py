@@ -1,5 +1,6 @@
 """What lets a Parameter, a Buffer and a Tensor stand in a NumPy expression, and how they find the tape."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ class Recorder(Protocol):
     """The tape, as parameters and modules see it."""
 
     training: bool
+    takes_forward: bool  # whether `module.forward(x)` is recorded as `module(x)` is
 
     def operand(self, owned: Any) -> Any:
         """What stands for a Parameter or a Buffer in an expression."""
@@ -26,6 +28,19 @@ recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 # These come to an operand only as their `like=`, which says on which device to make the array.
 CREATORS = {np.arange, np.array, np.asarray, np.empty, np.eye, np.full, np.identity, np.ones, np.tri, np.zeros}
+
+
+def recordable(forward: Callable[..., Any]) -> Any:
+    """A module's `forward` that goes on the tape while one records. Going round it would drop gradients in silence."""
+
+    @functools.wraps(forward)
+    def wrapped(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tape = recorder.get()
+        if tape is not None and tape.takes_forward and len(args) + len(kwargs) == 1:
+            return tape.call(module, *args, *kwargs.values())
+        return forward(module, *args, **kwargs)
+
+    return wrapped
 
 
 def create_beside(like: Any, creator: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

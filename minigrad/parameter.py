@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from minigrad import random
 from minigrad.backend.arrays import Array, asarray, beside, to_numpy
 from minigrad.errors import ConfigError, InputTypeError
+from minigrad.hints import lacks, no_such_name
 from minigrad.init import Constant, Initializer
 from minigrad.operands import CREATORS, Operand, create_beside, map_leaves, recorder
 
@@ -90,6 +91,7 @@ class Buffer(Owned):
         self.data = asarray(np.array(to_numpy(data), order="C"))
 
 
+@lacks("grad", "requires_grad", "requires_grad_")
 class Parameter(Owned):
     """A learned array. Give either its starting values, or an initializer and a shape.
 
@@ -122,8 +124,17 @@ class Parameter(Owned):
         start = self._draw(random.generator(), shape, 1.0, dtype) if _drawing.get() else np.zeros(shape, dtype)
         self.data = asarray(start)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "requires_grad":  # it would be kept, and the parameter would go on learning
+            no_such_name("Parameter", name)
+        super().__setattr__(name, value)
+
     def redraw(self, rng: np.random.Generator, scale: float = 1.0) -> None:
         """Start afresh. `scale` multiplies a random draw, never a constant."""
+        if not isinstance(rng, np.random.Generator):
+            raise InputTypeError(
+                f"Parameters are drawn from a generator such as np.random.default_rng(0), not {rng!r}."
+            )
         self.data[...] = beside(self._draw(rng, self.shape, scale, self.dtype), self.data)
 
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...], scale: float, dtype: DTypeLike) -> Array:

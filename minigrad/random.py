@@ -83,19 +83,23 @@ def generator() -> np.random.Generator:
     return np.random.default_rng(next_key())
 
 
-def uniform(shape: tuple[int, ...], like: Array | None = None) -> Array:
+def uniform(shape: int | tuple[int, ...], like: Array | None = None) -> Array:
     """Numbers in [0, 1), on the device and with the float dtype of `like`."""
     like = _template(like)
-    return ops.uniform(like, tuple(shape), next_key()).astype(like.dtype, copy=False)
+    return ops.uniform(like, _sizes(shape), next_key()).astype(like.dtype, copy=False)
 
 
-def normal(shape: tuple[int, ...], like: Array | None = None) -> Array:
+def normal(shape: int | tuple[int, ...], like: Array | None = None) -> Array:
     """Standard normal numbers (Box and Muller's transform), on the device and with the float dtype of `like`."""
     like = _template(like)
     library = xp(like)
-    radius = library.sqrt(-2 * library.log1p(-ops.uniform(like, tuple(shape), next_key())))
-    angle = 2 * np.pi * ops.uniform(like, tuple(shape), next_key())
+    radius = library.sqrt(-2 * library.log1p(-ops.uniform(like, _sizes(shape), next_key())))
+    angle = 2 * np.pi * ops.uniform(like, _sizes(shape), next_key())
     return (radius * library.cos(angle)).astype(like.dtype, copy=False)
+
+
+def _sizes(shape: int | tuple[int, ...]) -> tuple[int, ...]:
+    return (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
 
 
 def _template(like: Array | None) -> Array:

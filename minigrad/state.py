@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, to_numpy
-from minigrad.errors import StateError
+from minigrad.errors import InputTypeError, StateError
 from minigrad.parameter import Owned
 
 IGNORED = "num_batches_tracked"  # PyTorch's BatchNorm saves it; nothing here uses it
@@ -23,6 +23,10 @@ def match(
     members: Iterable[tuple[str, object]], values: Mapping[str, Any], strict: bool
 ) -> tuple[list[tuple[Owned, Array]], LoadReport]:
     """Pair each of a model's arrays with its new value, or raise one error that lists all that does not fit."""
+    if not isinstance(values, Mapping):
+        raise InputTypeError(
+            f"Weights are a dict of arrays by path, not a {type(values).__name__}. For a file: mg.load."
+        )
     paths_of: dict[int, tuple[Owned, list[str]]] = {}
     for path, member in members:
         if isinstance(member, Owned):

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 
 # Each part of minigrad may import only those before it.
 ORDER = [
-    "kernels", "errors", "backend", "ops", "records",
+    "kernels", "errors", "hints", "backend", "ops", "records",
     "trees", "random", "init", "operands", "parameter", "state", "describe", "module",
     "checks", "inspection", "finite_differences",
     "autodiff", "nn", "losses", "schedule", "optim", "checkpoint",

@@ -22,7 +22,8 @@ def signature(item):
         parameters = inspect.signature(item).parameters.values()
     except (TypeError, ValueError):  # not callable, or a built-in's constructor
         return ""
-    bare = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
+    public = [parameter for parameter in parameters if not parameter.name.startswith("_")]
+    bare = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in public])
     return re.sub(r" at 0x\w+", "", str(bare))
 
 

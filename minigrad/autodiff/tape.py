@@ -22,8 +22,11 @@ class Tape:
     Only the `watched` parameters get gradients; None stands for all.
     """
 
-    def __init__(self, training: bool, watched: Container[Parameter] | None = None) -> None:
+    def __init__(
+        self, training: bool, watched: Container[Parameter] | None = None, takes_forward: bool = False
+    ) -> None:
         self.training = training
+        self.takes_forward = takes_forward
         self.watched = watched
         self.tensors: dict[Parameter, Tensor] = {}
         self.called = False  # whether any module has run on it

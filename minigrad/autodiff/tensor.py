@@ -134,7 +134,7 @@ class Tensor(Operand):
         if self.sources:
             raise UnsupportedError(
                 "A Tensor cannot become a plain array: its gradient would be lost. Write np.stack, not np.array; "
-                "`a @ x`, not `a.dot(x)`; `layer(x)`, not `layer.forward(x)`; or take `.data` to leave the tape."
+                "`a @ x`, not `a.dot(x)`; `layer(x)`, not one of its methods; or take `.data` to leave the tape."
             )
         return np.array(self.data, dtype, copy=copy)
 

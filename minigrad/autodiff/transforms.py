@@ -93,13 +93,13 @@ def _record(f: Function, args: tuple[Any, ...], kwargs: Any, argnums: Argnums, t
     chosen = {i % len(args): _variables(args[i]) for i in positions}
     watched = {leaf for leaf in leaves(chosen) if isinstance(leaf, Parameter)}
     watched.update(*(leaf.parameters().values() for leaf in leaves(chosen) if isinstance(leaf, Module)))
-    tape = Tape(training, watched)
+    tape = Tape(training, watched, takes_forward=True)
     result = run_on(tape, f, *[chosen.get(i, arg) for i, arg in enumerate(args)], **kwargs)
     only_modules = all(isinstance(leaf, Module) for leaf in leaves(chosen))
     if only_modules and watched and not (tape.called or tape.tensors):
         raise UnsupportedError(
-            "The function never used the model on the tape, so there is no gradient. Call it as `model(x)`, not "
-            "`model.forward(x)`, and use a parameter as it is, not its `.data`."
+            "The function never used the model on the tape, so there is no gradient. Call it as `model(x)`, "
+            "and use a parameter as it is, not its `.data`."
         )
 
     def pull_back(y: Any, dy: Any, free: bool = False) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from minigrad.backend.choice import get_backend, resolve
-from minigrad.errors import InputTypeError
+from minigrad.errors import InputTypeError, ShapeError
 
 Array: TypeAlias = NDArray[Any]  # or CuPy's array, which has the same methods
 
@@ -61,7 +61,10 @@ def as_features(x: Any, like: Array | None = None) -> Array:
         return x
     if isinstance(x, tuple) and any(hasattr(item, "shape") for item in x):
         raise InputTypeError(f"Expected one array of numbers, but got a tuple of {len(x)}. Pass one of its items.")
-    array = x if on_gpu(x) else np.asarray(x)
+    try:
+        array = x if on_gpu(x) else np.asarray(x)
+    except ValueError as error:
+        raise ShapeError(f"Expected an array, but the rows of this {type(x).__name__} differ in length.") from error
     if array.dtype.kind not in "biuf":
         raise InputTypeError(f"Expected an array of real numbers, but got {type(x).__name__} of dtype {array.dtype}.")
     if like is None:

@@ -1,5 +1,8 @@
 """Losses. Each gives its value and its gradient in one call: `value, dy = loss(y, target)`."""
 
+from typing import TYPE_CHECKING
+
+from minigrad.hints import no_such_name
 from minigrad.losses.base import Loss
 from minigrad.losses.classes import NLL, CrossEntropy
 from minigrad.losses.probabilities import BCE, BCEWithLogits, KLDiv
@@ -20,3 +23,8 @@ __all__ = [
     "SmoothL1",
     "TripletMargin",
 ]
+
+if not TYPE_CHECKING:  # a type checker should still notice a misspelt name
+
+    def __getattr__(name: str) -> None:
+        no_such_name(__name__, name)

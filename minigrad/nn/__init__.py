@@ -1,5 +1,8 @@
 """Layers, containers and wrappers: one family a file."""
 
+from typing import TYPE_CHECKING
+
+from minigrad.hints import no_such_name
 from minigrad.module import Module
 from minigrad.nn.activations import (
     ELU,
@@ -157,3 +160,8 @@ __all__ = [
     "ZeroPad1d",
     "ZeroPad2d",
 ]
+
+if not TYPE_CHECKING:  # a type checker should still notice a misspelt name
+
+    def __getattr__(name: str) -> None:
+        no_such_name(__name__, name)

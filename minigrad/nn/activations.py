@@ -8,7 +8,14 @@ from minigrad.ops import activations as ops
 from minigrad.trees import Grads
 
 
-class ReLU(Deterministic):
+class Activation(Deterministic):
+    """Takes PyTorch's `inplace` and does nothing with it: no layer writes to its input."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        pass
+
+
+class ReLU(Activation):
     """y = max(x, 0), and dx = dy where y > 0."""
 
     def traced_forward(self, x: Array) -> tuple[Array, OutputTrace]:
@@ -41,7 +48,7 @@ class Tanh(Deterministic):
         return ops.tanh_backward(as_gradient(self, dy, trace.y), trace.y), {}
 
 
-class ReLU6(Deterministic):
+class ReLU6(Activation):
     """y = min(max(x, 0), 6), and dx = dy where 0 < y < 6."""
 
     def traced_forward(self, x: Array) -> tuple[Array, OutputTrace]:
@@ -52,10 +59,10 @@ class ReLU6(Deterministic):
         return ops.relu6_backward(as_gradient(self, dy, trace.y), trace.y), {}
 
 
-class LeakyReLU(Deterministic):
+class LeakyReLU(Activation):
     """y = x and dx = dy where x > 0. Elsewhere both are multiplied by `negative_slope`."""
 
-    def __init__(self, negative_slope: float = 0.01) -> None:
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         self.negative_slope = real_number(self, "negative_slope", negative_slope)
 
     def traced_forward(self, x: Array) -> tuple[Array, InputTrace]:
@@ -66,10 +73,10 @@ class LeakyReLU(Deterministic):
         return ops.leaky_relu_backward(as_gradient(self, dy, trace.x), trace.x, self.negative_slope), {}
 
 
-class ELU(Deterministic):
+class ELU(Activation):
     """y = x and dx = dy where x > 0. Elsewhere y = α · (eˣ − 1), and dx = dy · α · eˣ."""
 
-    def __init__(self, alpha: float = 1.0) -> None:
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         self.alpha = real_number(self, "alpha", alpha)
 
     def traced_forward(self, x: Array) -> tuple[Array, InputTrace]:
@@ -80,7 +87,7 @@ class ELU(Deterministic):
         return ops.elu_backward(as_gradient(self, dy, trace.x), trace.x, self.alpha), {}
 
 
-class SELU(Deterministic):
+class SELU(Activation):
     """1.0507 times the ELU with α = 1.6733: the constants that keep a mean of 0 and a variance of 1."""
 
     def traced_forward(self, x: Array) -> tuple[Array, InputTrace]:
@@ -109,7 +116,7 @@ class GELU(Deterministic):
         return backward(as_gradient(self, dy, trace.x), trace.x), {}
 
 
-class SiLU(Deterministic):
+class SiLU(Activation):
     """y = x · σ(x), and dx = dy · σ(x) · (1 + x · (1 − σ(x)))."""
 
     def traced_forward(self, x: Array) -> tuple[Array, InputTrace]:
@@ -120,7 +127,7 @@ class SiLU(Deterministic):
         return ops.silu_backward(as_gradient(self, dy, trace.x), trace.x), {}
 
 
-class Mish(Deterministic):
+class Mish(Activation):
     """y = x · t, and dx = dy · (t + x · (1 − t²) · σ(x)), where t = tanh(softplus(x))."""
 
     def traced_forward(self, x: Array) -> tuple[Array, InputTrace]:
@@ -148,7 +155,7 @@ class Softplus(Deterministic):
         return ops.softplus_backward(as_gradient(self, dy, trace.x), trace.x, self.beta, self.threshold), {}
 
 
-class Hardsigmoid(Deterministic):
+class Hardsigmoid(Activation):
     """y = x/6 + 1/2 and dx = dy / 6 where |x| < 3. Beyond that, y stays at 0 or 1."""
 
     def traced_forward(self, x: Array) -> tuple[Array, InputTrace]:
@@ -159,7 +166,7 @@ class Hardsigmoid(Deterministic):
         return ops.hardsigmoid_backward(as_gradient(self, dy, trace.x), trace.x), {}
 
 
-class Hardswish(Deterministic):
+class Hardswish(Activation):
     """y = x · hardsigmoid(x), and dx = dy · (x/3 + 1/2) where |x| < 3. Beyond that, it is the ReLU."""
 
     def traced_forward(self, x: Array) -> tuple[Array, InputTrace]:

@@ -12,7 +12,7 @@ from minigrad.nn.linear import Linear
 from minigrad.nn.masks import additive_mask
 from minigrad.nn.parts import zeros
 from minigrad.nn.positions import RotaryPositions
-from minigrad.nn.sequence_checks import as_sequence, repack, tuple_size, unpack
+from minigrad.nn.sequence_checks import as_sequence, check_batch_first, repack, tuple_size, unpack
 from minigrad.ops.attention import attention, attention_backward, merge_heads, merge_qkv, split_heads
 from minigrad.ops.linear import linear, linear_backward
 from minigrad.parameter import Parameter, data_of
@@ -65,9 +65,11 @@ class MultiheadAttention(Module):
         *,
         kdim: int | None = None,
         vdim: int | None = None,
+        batch_first: bool = True,
         causal: bool = False,
         rotary: bool | RotaryPositions = False,
     ) -> None:
+        check_batch_first(self, batch_first)
         self.embed_dim = whole_number(self, "embed_dim", embed_dim)
         self.num_heads = whole_number(self, "num_heads", num_heads)
         if embed_dim % num_heads:

@@ -35,8 +35,8 @@ class KVCache:
     position by itself, as `Linear` and `LayerNorm` do.
     """
 
-    length: int = 0  # tokens seen so far
-    _entries: tuple[Entry, ...] = field(default=(), repr=False)  # in the order of the calls
+    length: int = field(default=0, init=False)  # tokens seen so far
+    _entries: tuple[Entry, ...] = field(default=(), init=False, repr=False)  # in the order of the calls
 
     def extend(self, model: Module, x: Any) -> tuple[Any, KVCache]:
         """`model(x)` for new tokens x (B, T, ...) that follow the cached ones, and a cache that holds them too."""
@@ -51,7 +51,9 @@ class KVCache:
             _running.reset(token)
         if len(running.entries) < len(self._entries):
             raise StateError(_OTHER_MODEL)
-        return y, KVCache(self.length + tokens.shape[1], tuple(running.entries))
+        longer = KVCache()
+        vars(longer).update(length=self.length + tokens.shape[1], _entries=tuple(running.entries))
+        return y, longer
 
 
 class _Extension(NamedTuple):

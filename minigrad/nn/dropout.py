@@ -23,10 +23,10 @@ class Dropout(Module):
 
         y = x · keep / (1 − p)              dx = dy · keep / (1 − p)
 
-    In inference, y = x.
+    In inference, y = x. PyTorch's `inplace` does nothing: no layer writes to its input.
     """
 
-    def __init__(self, p: float = 0.5) -> None:
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         self.p = real_number(self, "p", p, least=0, most=1)
 
     def forward(self, x: Array) -> Array:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.checks import check_dy, child_module, shape_error, whole_number
@@ -76,7 +78,7 @@ def adopt(container: Module, children: Sequence[Any], named: Mapping[str, Module
         if not name or "." in name or hasattr(container, name):
             owner = type(container).__name__
             raise ConfigError(f"{owner} cannot name a layer {name!r}: it is empty, has a dot, or is taken.")
-        setattr(container, name, child_module(container, child))
+        vars(container)[name] = child_module(container, child)
 
 
 def one_of(owner: object, name: str, value: T, choices: Sequence[T]) -> T:
@@ -96,7 +98,7 @@ def axis_number(owner: object, name: str, value: Any) -> int:
 
 def each_axis(owner: object, name: str, value: Any, rank: int) -> tuple[Any, ...]:
     """A constructor's argument that is given once for all of `rank` axes, or once for each."""
-    values = tuple(value) if isinstance(value, tuple | list) else (value,)
+    values = tuple(value) if np.iterable(value) and not isinstance(value, str) else (value,)
     if len(values) not in (1, rank):
         raise ConfigError(
             f"{type(owner).__name__} needs {name} to be one value, or one for each of {rank} spatial "

@@ -9,7 +9,7 @@ from minigrad.errors import ConfigError, InputTypeError
 from minigrad.module import Module
 from minigrad.nn.cache import is_caching
 from minigrad.nn.parts import as_gradient, one_of
-from minigrad.nn.sequence_checks import as_lengths, as_sequence, repack, tuple_size, unpack
+from minigrad.nn.sequence_checks import as_lengths, as_sequence, check_batch_first, repack, tuple_size, unpack
 from minigrad.ops import recurrent as ops
 from minigrad.ops.random import dropout
 from minigrad.parameter import Parameter, data_of
@@ -50,10 +50,11 @@ class Recurrent(Module):
         hidden_size: int,
         num_layers: int = 1,
         bias: bool = True,
-        *,
+        batch_first: bool = True,
         dropout: float = 0.0,
         bidirectional: bool = False,
     ) -> None:
+        check_batch_first(self, batch_first)
         self.input_size = whole_number(self, "input_size", input_size)
         self.hidden_size = whole_number(self, "hidden_size", hidden_size)
         self.num_layers = whole_number(self, "num_layers", num_layers)
@@ -176,12 +177,12 @@ class RNN(Recurrent):
         num_layers: int = 1,
         nonlinearity: str = "tanh",
         bias: bool = True,
-        *,
+        batch_first: bool = True,
         dropout: float = 0.0,
         bidirectional: bool = False,
     ) -> None:
         self.nonlinearity = one_of(self, "nonlinearity", nonlinearity, list(ops.NONLINEARITIES))
-        super().__init__(input_size, hidden_size, num_layers, bias, dropout=dropout, bidirectional=bidirectional)
+        super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
 
     def _sweep(self, x: Array, start: State, weights: Weights, lengths: Array | None) -> tuple[Array, State, State]:
         outputs, h = ops.rnn(x, start[0], *weights, lengths, self.nonlinearity)

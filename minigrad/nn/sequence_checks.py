@@ -6,9 +6,18 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, as_features, beside, on_gpu, to_numpy
 from minigrad.checks import check_last_axis, locate, shape_error
-from minigrad.errors import InputTypeError, LabelError, ShapeError
+from minigrad.errors import ConfigError, InputTypeError, LabelError, ShapeError
 from minigrad.module import Module
 from minigrad.ops.indices import check_indices
+
+
+def check_batch_first(module: Module, batch_first: bool) -> None:
+    """PyTorch's argument is taken so that ported code runs, but only as True."""
+    if batch_first is not True:
+        raise ConfigError(
+            f"{type(module).__name__} is always batch first, so it cannot take batch_first={batch_first!r}. "
+            "For time-first data, pass `x.swapaxes(0, 1)`."
+        )
 
 
 def as_sequence(module: Module, x: Any, size: int | None, like: Array | None = None) -> Array:

@@ -1,7 +1,7 @@
 """Layers in a row: the chain rule as a loop."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from minigrad.checks import child_module
 from minigrad.errors import ConfigError
@@ -75,6 +75,11 @@ class Sequential(Module):
         if isinstance(key, str) and key not in self._layers():
             raise ConfigError(f"Sequential has no layer {key!r} to replace. It has: {', '.join(self._layers())}.")
         setattr(self, key if isinstance(key, str) else list(self._layers())[key], child_module(self, layer))
+
+    def append(self, layer: Module) -> Self:
+        """Add a layer at the end, under the next number."""
+        adopt(self, [{max([len(self), *(int(name) + 1 for name in self._layers() if name.isdecimal())]): layer}], {})
+        return self
 
 
 def _back_through(steps: list[Step], dy: Any) -> tuple[Any, Grads]:

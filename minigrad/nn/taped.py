@@ -33,7 +33,7 @@ class Taped(Module):
                 return np.tanh(self.a(x)) * self.scale + x
 
     `forward` runs `call` on plain arrays and records nothing. `traced_forward` runs it on Tensors.
-    Call children as `self.a(x)` and use parameters as they are: `self.a.forward` and `.data` go round the tape.
+    Use parameters as they are: their `.data` goes round the tape.
 
     Inputs move to the parameters' device. Floats take their dtype too, unless a subclass sets `convert_inputs = False`.
     """
@@ -60,7 +60,7 @@ class Taped(Module):
         return super().forward(x)  # CuPy refuses a host array such as np.zeros(3), but the tape moves it
 
     def traced_forward(self, x: Any) -> tuple[Any, TapedTrace]:
-        tape = Tape(training=super().training)
+        tape = Tape(training=super().training, takes_forward=True)
         x = map_leaves(lambda leaf: made(leaf, INPUT) if is_float(leaf) else leaf, self._input(x))
         y = run_on(tape, self.call, x)
         return map_leaves(array_of, y), TapedTrace(x, y, tape)

@@ -14,7 +14,7 @@ from minigrad.nn.linear import Linear
 from minigrad.nn.norm import LayerNorm
 from minigrad.nn.parts import as_gradient, one_of
 from minigrad.nn.positions import RotaryPositions
-from minigrad.nn.sequence_checks import as_sequence, repack, tuple_size, unpack
+from minigrad.nn.sequence_checks import as_sequence, check_batch_first, repack, tuple_size, unpack
 from minigrad.nn.sequential import Sequential
 from minigrad.ops.linear import add
 from minigrad.ops.random import dropout
@@ -56,12 +56,14 @@ class TransformerLayer(Module):
         dropout: float = 0.1,
         activation: str | Module = "relu",
         layer_norm_eps: float = 1e-5,
-        *,
+        batch_first: bool = True,
         norm_first: bool = False,
         bias: bool = True,
+        *,
         causal: bool = False,
         rotary: bool | RotaryPositions = False,
     ) -> None:
+        check_batch_first(self, batch_first)
         self.d_model = whole_number(self, "d_model", d_model)
         self.nhead = whole_number(self, "nhead", nhead)
         self.dim_feedforward = whole_number(self, "dim_feedforward", dim_feedforward)

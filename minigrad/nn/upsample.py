@@ -69,6 +69,8 @@ class Upsample(Deterministic):
             if not inputs or not outputs:
                 raise shape_error(self, "an input that leaves at least one entry along each spatial axis", x_shape)
             step = inputs / outputs if size or self.recompute_scale_factor else 1 / factor
+            if self.mode == "nearest" and len(x_shape) == 4 and outputs in (inputs, 2 * inputs):
+                step = inputs / outputs  # on images, PyTorch reads a factor such as 2.1 as 2 if the size is the same
             if self.mode.startswith("nearest"):
                 stencils.append(ops.nearest(inputs, outputs, step, self.mode == "nearest-exact"))
             else:

@@ -42,6 +42,23 @@ class Wrapper(Module):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return getattr(self.module, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A new attribute would hide the module's own from view, while that one went on running.
+        is_new = "module" in vars(self) and name not in vars(self)
+        if (
+            is_new
+            and (isinstance(value, Module) or hasattr(value, "shape"))
+            and name in dict(contract.walk(self.module))
+        ):
+            raise ConfigError(
+                f"{type(self).__name__}'s module has a `{name}` of its own. To replace it, assign to "
+                f"`.module.{name}`. To keep both, put the module in an nn.Sequential first."
+            )
+        super().__setattr__(name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.module[key]  # type: ignore[index]
+
     def _members(self) -> Iterator[tuple[str, Module | Owned]]:
         return (("" if name == "module" else name, member) for name, member in super()._members())
 
@@ -102,8 +119,6 @@ class Residual(Wrapper):
     def __init__(self, module: Module, shortcut: Module | None = None) -> None:
         super().__init__(module)
         self.shortcut = None if shortcut is None else child_module(self, shortcut)
-        if shortcut is not None and any(path == "shortcut" for path, _ in contract.walk(module)):
-            raise ConfigError("Residual's module has a `shortcut` of its own. Put it in an nn.Sequential first.")
 
     def forward(self, x: Array) -> Array:
         return self._join(self.module.forward(x), x if self.shortcut is None else self.shortcut.forward(x))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigrad.errors import StateError
+from minigrad.hints import explain_arguments, lacks
 from minigrad.module import Module
 from minigrad.optim.layout import Layout
 from minigrad.records.recorded import Recorded
@@ -12,10 +13,15 @@ from minigrad.schedule import Schedule
 from minigrad.schedule.curves import as_schedule
 
 
+@lacks("zero_grad", "param_groups", "state_dict")
 class BaseOptimizer(Recorded):
     """It belongs to the first model that it steps. That model may be wrapped, frozen or given new layers later."""
 
     _section = "optimizer"
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        explain_arguments(cls)
 
     def __init__(self, lr: float | Schedule) -> None:
         self.schedule = as_schedule(lr)

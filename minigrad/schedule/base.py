@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from minigrad.errors import ConfigError, UnsupportedError
+from minigrad.hints import explain_arguments
 from minigrad.records.recorded import Recorded
 from minigrad.records.tags import Record, check_tag, count
 
@@ -29,6 +30,7 @@ class Schedule(Recorded):
         super().__init_subclass__(**kwargs)
         cls.kind = vars(cls).get("kind", cls.__name__)
         _KINDS[cls.kind] = cls
+        explain_arguments(cls)
 
     def rate(self, i: int) -> float:
         """The rate at call i, counted from 0. Changes nothing."""

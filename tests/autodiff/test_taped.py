@@ -71,6 +71,17 @@ def test_ids_reach_a_module_and_a_bare_table():
     assert grads["table"][:, 0].tolist() == [0, 2, 1]
 
 
+@pytest.mark.parametrize("child", [lambda: nn.Embedding(4, 2), lambda: nn.Sequential(nn.Linear(3, 2), nn.Tanh())])
+def test_a_childs_forward_goes_on_the_tape_as_a_call_does(child):
+    child, ids = child(), np.array([1, 1, 2])
+    expected = mg.flatten(gradients(Net(lambda net, x: net.child(x), child=child), ids)[1])
+    net = Net(lambda net, x: net.child.forward(x), child=child)
+    assert expected.keys() == net.parameters().keys()
+    for grads in gradients(net, ids)[1], mg.grad(lambda net: net.forward(x=ids).sum())(net):
+        for path, grad in expected.items():
+            np.testing.assert_array_equal(mg.to_numpy(mg.flatten(grads)[path]), mg.to_numpy(grad))
+
+
 def test_a_parameter_can_be_an_input_or_an_output():
     net = Net(lambda net, x: (net.layer(net.query), net.query), layer=nn.Linear(3, 1), query=mg.Parameter(ONES))
     y, trace = net.traced_forward(None)

@@ -153,7 +153,7 @@ def assign_to_tensor(x):
         (lambda x: np.ones(2).dot(x), "a @ x"),
         (np.asarray, "gradient would be lost"),
         (lambda x: np.array([x[0], x[1]]), "gradient would be lost"),
-        (lambda x: nn.ReLU().forward(x), r"layer\(x\)"),
+        (lambda x: nn.ReLU().traced_forward(x), r"layer\(x\)"),
         (lambda x: math.exp(x[0]), "np.exp"),
         (lambda x: (x * 1j).sum(), "complex"),
         (write_into_array, r"a = a \+ b"),
@@ -261,7 +261,7 @@ def test_grad_of_a_module_is_its_backprop(rng, backend):
             np.testing.assert_allclose(mg.to_numpy(grad), mg.to_numpy(expected[path]), atol=1e-5)
 
 
-@pytest.mark.parametrize("f", [lambda model: model.forward(np.ones(2)).sum(), lambda model: model.weight.data.sum()])
+@pytest.mark.parametrize("f", [lambda m: m.traced_forward(np.ones(2))[0].sum(), lambda m: m.weight.data.sum()])
 def test_a_function_that_goes_round_the_tape_is_refused(f):
     with pytest.raises(errors.UnsupportedError, match=r"never used the model.*model\(x\)"):
         mg.grad(f)(nn.Linear(2, 1))

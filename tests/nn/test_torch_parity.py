@@ -158,6 +158,11 @@ def test_upsample(rank, mode, data):
     compare("Upsample", (2, 3, *data.draw(sizes(rank, 4, 8))), mode=mode, **settings)
 
 
+@pytest.mark.parametrize("factor", [1.1, 2.1, (2.1, 1.7)])
+def test_nearest_upsample_by_a_factor_that_rounds_to_a_whole_one(factor):
+    compare("Upsample", (2, 3, 7, 9), scale_factor=factor)
+
+
 @pytest.mark.parametrize("rank", [1, 2])
 @pytest.mark.parametrize("kind", ["Zero", "Constant", "Reflection", "Replication", "Circular"])
 @given(st.data())

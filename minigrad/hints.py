@@ -1,0 +1,99 @@
+"""What to write instead: errors and warnings for habits from PyTorch that do not carry over."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from minigrad.errors import InputTypeError, MinigradError
+
+T = TypeVar("T", bound=type)
+
+_NO_MODES = "There is no switch: `model(x)` infers and keeps nothing, and `model.traced_forward(x)` trains."
+_NO_GRAD = "Gradients are values that `backprop` returns, and nothing keeps them: see `mg.flatten(grads)[path]`."
+_FREEZE = "To freeze a layer, wrap it in nn.Frozen."
+
+_NAMES = {
+    **dict.fromkeys(["train", "eval", "no_grad"], _NO_MODES),
+    **dict.fromkeys(["grad", "zero_grad"], _NO_GRAD),
+    **dict.fromkeys(["requires_grad", "requires_grad_"], _FREEZE),
+    **dict.fromkeys(["ModuleList", "ModuleDict"], "A plain list or dict holds children."),
+    **dict.fromkeys(["TransformerEncoder", "TransformerDecoder"], "Stack the layers in an nn.Sequential."),
+    "named_parameters": "Write `model.parameters().items()`.",
+    "register_buffer": "Assign one: `self.mean = mg.Buffer(array)`.",
+    "param_groups": "Read or assign `optimizer.lr`. For rates that differ, use nn.LR or optim.Group.",
+    "state_dict": "Write `optimizer.to_record()`, or `mg.save(path, model, optimizer)`.",
+    "Parameter": "It is mg.Parameter.",
+    "functional": "It is minigrad.autodiff.functional.",
+    "manual_seed": "It is mg.seed.",
+}
+_ARGUMENTS = {
+    "device": "Use `model.to(backend)` or `mg.set_backend`.",
+    "dtype": "Use `model.astype(dtype)`.",
+    **dict.fromkeys(["foreach", "fused"], "Leave it out: the backend chooses the kernel."),
+    **dict.fromkeys(["params", "lr"], "An optimizer takes no parameters: it meets the model in `step`."),
+    "T_max": "It is `num_iters`, and counts updates.",
+    "eta_min": "It is `min_lr`.",
+}
+
+
+class _NoSuchName(MinigradError, AttributeError):
+    """An AttributeError, so that `hasattr` still says no."""
+
+
+def no_such_name(owner: str, name: str) -> NoReturn:
+    """Refuse a name that a package or an object lacks, with the remedy if one is known."""
+    hint = _NAMES.get(name, "")
+    if name.endswith("Loss"):
+        hint = "Losses are in minigrad.losses, without the suffix: losses.CrossEntropy, losses.MSE."
+    raise (_NoSuchName if hint else AttributeError)(f"{owner} has no attribute {name!r}. {hint}".strip())
+
+
+class _Absent:
+    """Stands in a class for an attribute that it lacks. A `__getattr__` would slow down the look-up of all others."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else no_such_name(owner.__name__, self.name)
+
+
+def lacks(*names: str) -> Callable[[T], T]:
+    """Make a class say what to write in place of these attributes. A subclass or an instance may still have them."""
+
+    def mark(kind: T) -> T:
+        for name in names:
+            setattr(kind, name, _Absent(name))
+        return kind
+
+    return mark
+
+
+def explain_arguments(kind: type) -> None:
+    """Make a class's own constructor refuse arguments that it lacks with a MinigradError, and a remedy if known."""
+    if "__init__" not in vars(kind):
+        return
+    constructor = vars(kind)["__init__"]
+
+    @functools.wraps(constructor)
+    def __init__(self: object, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            constructor(self, *args, **kwargs)
+        except TypeError as error:
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise  # the call began, so its arguments fitted
+            problem = str(error).partition("() ")[2] or str(error)
+            hint = next((hint for name, hint in _ARGUMENTS.items() if f"argument {name!r}" in problem), "")
+            raise InputTypeError(f"{type(self).__name__}() {problem}. {hint}".strip()) from None
+
+    kind.__init__ = __init__  # type: ignore[misc]
+
+
+def warn_of_forward_alone(kind: type) -> None:
+    """Only a warning, since a subclass may mean to change nothing but inference."""
+    warnings.warn(
+        f"{kind.__name__} overrides `forward` alone, which training does not run. Write `traced_forward` and "
+        "`backprop` too, or hold the layer in an nn.Taped.",
+        stacklevel=3,
+    )
