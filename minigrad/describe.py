@@ -17,7 +17,8 @@ def settings(module: object) -> dict[str, Any]:
     for name, argument in inspect.signature(type(module).__init__).parameters.items():
         value = vars(module).get(name, argument.empty)
         if isinstance(argument.default, bool) and value is not argument.empty and not isinstance(value, bool):
-            value = value is not None  # `bias=True` is kept as a Parameter, and `bias=False` as None
+            # `bias=True` is kept as a Parameter, and `bias=False` as None. A norm without a weight never has one.
+            value = value is not None or vars(module).get("weight", True) is None
         default_on_each_axis = isinstance(value, tuple) and set(map(repr, value)) == {repr(argument.default)}
         if _is_plain(value) and value != argument.default and not default_on_each_axis:
             found[name] = value

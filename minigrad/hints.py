@@ -31,7 +31,7 @@ _ARGUMENTS = {
     "device": "Use `model.to(backend)` or `mg.set_backend`.",
     "dtype": "Use `model.astype(dtype)`.",
     **dict.fromkeys(["foreach", "fused"], "Leave it out: the backend chooses the kernel."),
-    **dict.fromkeys(["params", "lr"], "An optimizer takes no parameters: it meets the model in `step`."),
+    "params": "An optimizer takes no parameters: it meets the model in `step`.",
     "T_max": "It is `num_iters`, and counts updates.",
     "eta_min": "It is `min_lr`.",
 }
@@ -84,10 +84,15 @@ def explain_arguments(kind: type) -> None:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise  # the call began, so its arguments fitted
             problem = str(error).partition("() ")[2] or str(error)
-            hint = next((hint for name, hint in _ARGUMENTS.items() if f"argument {name!r}" in problem), "")
-            raise InputTypeError(f"{type(self).__name__}() {problem}. {hint}".strip()) from None
+            raise InputTypeError(f"{type(self).__name__}() {problem}. {_remedy(problem)}".strip()) from None
 
     kind.__init__ = __init__  # type: ignore[misc]
+
+
+def _remedy(problem: str) -> str:
+    if "multiple values for argument 'lr'" in problem:  # Adam(parameters, lr=...)
+        return _ARGUMENTS["params"]
+    return next((hint for name, hint in _ARGUMENTS.items() if f"argument {name!r}" in problem), "")
 
 
 def warn_of_forward_alone(kind: type) -> None:

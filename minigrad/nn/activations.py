@@ -3,7 +3,8 @@
 from minigrad.backend.arrays import Array, as_features
 from minigrad.checks import real_number
 from minigrad.errors import ConfigError
-from minigrad.nn.parts import Deterministic, InputTrace, OutputTrace, as_gradient, one_of
+from minigrad.nn.parts import Deterministic, InputTrace, OutputTrace, as_gradient
+from minigrad.nn.settings import one_of
 from minigrad.ops import activations as ops
 from minigrad.trees import Grads
 

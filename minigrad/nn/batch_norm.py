@@ -9,7 +9,8 @@ from minigrad.backend.arrays import Array, as_features
 from minigrad.checks import locate, real_number, shape_error, whole_number
 from minigrad.errors import ShapeError
 from minigrad.module import Module
-from minigrad.nn.parts import affine_grads, as_gradient, check_channels, check_rank, ones, zeros
+from minigrad.nn.parts import affine_grads, as_gradient, ones, zeros
+from minigrad.nn.shape_checks import check_channels, check_rank
 from minigrad.ops import norm as ops
 from minigrad.parameter import Buffer, data_of
 from minigrad.trees import Grads
@@ -38,6 +39,8 @@ class ChannelNorm(Module):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
+        *,
+        bias: bool = True,
     ) -> None:
         self.num_features = whole_number(self, "num_features", num_features)
         self.eps = real_number(self, "eps", eps, least=0)
@@ -45,7 +48,7 @@ class ChannelNorm(Module):
         self.affine = bool(affine)
         self.track_running_stats = bool(track_running_stats)
         self.weight = ones(num_features) if affine else None
-        self.bias = zeros(num_features) if affine else None
+        self.bias = zeros(num_features) if affine and bias else None
         if track_running_stats:
             self.running_mean = Buffer(np.zeros(num_features, np.float32))
             self.running_var = Buffer(np.ones(num_features, np.float32))
@@ -132,8 +135,10 @@ class InstanceNorm(ChannelNorm):
         momentum: float | None = 0.1,
         affine: bool = False,
         track_running_stats: bool = False,
+        *,
+        bias: bool = True,
     ) -> None:
-        super().__init__(num_features, eps, momentum, affine, track_running_stats)
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, bias=bias)
 
     def traced_forward(self, x: Array) -> tuple[Array, ChannelNormTrace]:
         x, weight, bias = self._input(x), data_of(self.weight), data_of(self.bias)

@@ -9,17 +9,9 @@ from minigrad.backend.arrays import Array, as_features
 from minigrad.checks import shape_error, whole_number
 from minigrad.errors import ConfigError
 from minigrad.nn.padding import check_border
-from minigrad.nn.parts import (
-    Deterministic,
-    as_gradient,
-    axis_padding,
-    axis_sizes,
-    check_channels,
-    check_rank,
-    check_windows,
-    one_of,
-    padding_pairs,
-)
+from minigrad.nn.parts import Deterministic, as_gradient
+from minigrad.nn.settings import axis_padding, axis_sizes, one_of, padding_pairs
+from minigrad.nn.shape_checks import check_channels, check_rank, check_windows
 from minigrad.ops import conv as ops
 from minigrad.ops.pad import pad, pad_backward
 from minigrad.ops.windows import Padding, Sizes, spans

@@ -6,7 +6,8 @@ from minigrad import random
 from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.checks import real_number
 from minigrad.module import Module
-from minigrad.nn.parts import as_gradient, check_rank
+from minigrad.nn.parts import as_gradient
+from minigrad.nn.shape_checks import check_rank
 from minigrad.ops.random import dropout
 from minigrad.ops.windows import Sizes
 from minigrad.trees import Grads

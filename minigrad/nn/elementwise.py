@@ -3,16 +3,8 @@
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features
 from minigrad.checks import check_last_axis, real_number, whole_number
-from minigrad.nn.parts import (
-    Deterministic,
-    InputTrace,
-    ShapeTrace,
-    as_gradient,
-    check_channels,
-    ones,
-    shape_trace,
-    zeros,
-)
+from minigrad.nn.parts import Deterministic, InputTrace, ShapeTrace, as_gradient, ones, shape_trace, zeros
+from minigrad.nn.shape_checks import check_channels
 from minigrad.ops import gates as ops
 from minigrad.ops.activations import leaky_relu
 from minigrad.ops.channels import per_channel

@@ -8,7 +8,9 @@ from minigrad.module import Module
 from minigrad.nn.activations import Sigmoid
 from minigrad.nn.elementwise import Swish
 from minigrad.nn.linear import Linear
-from minigrad.nn.parts import Deterministic, InputTrace, as_gradient, axis_number, find_axis
+from minigrad.nn.parts import Deterministic, InputTrace, as_gradient
+from minigrad.nn.settings import axis_number
+from minigrad.nn.shape_checks import find_axis
 from minigrad.ops.gates import glu, glu_backward
 from minigrad.ops.linear import add
 from minigrad.trees import Grads

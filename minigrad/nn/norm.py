@@ -9,7 +9,8 @@ import numpy as np
 from minigrad.backend.arrays import Array, as_features
 from minigrad.checks import check_last_axis, real_number, shape_error, whole_number
 from minigrad.errors import ConfigError
-from minigrad.nn.parts import Deterministic, affine_grads, as_gradient, check_channels, find_axis, ones, zeros
+from minigrad.nn.parts import Deterministic, affine_grads, as_gradient, ones, zeros
+from minigrad.nn.shape_checks import check_channels, find_axis
 from minigrad.ops import norm as ops
 from minigrad.parameter import Parameter, data_of
 from minigrad.trees import Grads
@@ -144,7 +145,9 @@ class GroupNorm(Deterministic):
     Unlike BatchNorm, it works as well on a batch of one.
     """
 
-    def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True) -> None:
+    def __init__(
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, *, bias: bool = True
+    ) -> None:
         self.num_groups = whole_number(self, "num_groups", num_groups)
         self.num_channels = whole_number(self, "num_channels", num_channels)
         if num_channels % num_groups:
@@ -152,7 +155,7 @@ class GroupNorm(Deterministic):
         self.eps = real_number(self, "eps", eps, least=0)
         self.affine = bool(affine)
         self.weight = ones(num_channels) if affine else None
-        self.bias = zeros(num_channels) if affine else None
+        self.bias = zeros(num_channels) if affine and bias else None
 
     def traced_forward(self, x: Array) -> tuple[Array, NormTrace]:
         x = as_features(x, data_of(self.weight))

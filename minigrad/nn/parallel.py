@@ -8,7 +8,9 @@ from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.checks import locate
 from minigrad.errors import ConfigError, ShapeError
 from minigrad.module import Module
-from minigrad.nn.parts import adopt, as_gradient, axis_number, find_axis, one_of
+from minigrad.nn.parts import adopt, as_gradient
+from minigrad.nn.settings import axis_number, one_of
+from minigrad.nn.shape_checks import find_axis
 from minigrad.ops.linear import add
 from minigrad.ops.shapes import split
 from minigrad.ops.windows import Sizes

@@ -6,18 +6,9 @@ from typing import ClassVar, NamedTuple, TypeAlias
 from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.checks import shape_error, whole_number
 from minigrad.errors import ConfigError
-from minigrad.nn.parts import (
-    Deterministic,
-    ShapeTrace,
-    as_gradient,
-    axis_padding,
-    axis_sizes,
-    check_rank,
-    check_windows,
-    each_axis,
-    padding_pairs,
-    shape_trace,
-)
+from minigrad.nn.parts import Deterministic, ShapeTrace, as_gradient, shape_trace
+from minigrad.nn.settings import axis_padding, axis_sizes, each_axis, padding_pairs
+from minigrad.nn.shape_checks import check_rank, check_windows
 from minigrad.ops import pool as ops
 from minigrad.ops.resample import adaptive_avg_pool, adaptive_avg_pool_backward
 from minigrad.ops.windows import Padding, Sizes, ceil_padding, spans

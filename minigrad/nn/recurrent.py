@@ -8,8 +8,9 @@ from minigrad.checks import locate, real_number, shape_error, whole_number
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.module import Module
 from minigrad.nn.cache import is_caching
-from minigrad.nn.parts import as_gradient, one_of
+from minigrad.nn.parts import as_gradient
 from minigrad.nn.sequence_checks import as_lengths, as_sequence, check_batch_first, repack, tuple_size, unpack
+from minigrad.nn.settings import one_of
 from minigrad.ops import recurrent as ops
 from minigrad.ops.random import dropout
 from minigrad.parameter import Parameter, data_of

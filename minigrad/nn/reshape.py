@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.checks import check_dy, shape_error, whole_number
 from minigrad.errors import ConfigError
-from minigrad.nn.parts import Deterministic, axis_number, find_axis
+from minigrad.nn.parts import Deterministic
+from minigrad.nn.settings import axis_number
+from minigrad.nn.shape_checks import find_axis
 from minigrad.ops.channels import reshape
 from minigrad.ops.windows import Sizes
 from minigrad.trees import Grads

@@ -3,7 +3,9 @@
 from minigrad.backend.arrays import Array, as_features
 from minigrad.checks import real_number
 from minigrad.errors import ConfigError
-from minigrad.nn.parts import Deterministic, OutputTrace, as_gradient, axis_number, find_axis
+from minigrad.nn.parts import Deterministic, OutputTrace, as_gradient
+from minigrad.nn.settings import axis_number
+from minigrad.nn.shape_checks import find_axis
 from minigrad.ops.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
 from minigrad.trees import Grads
 

@@ -12,10 +12,11 @@ from minigrad.nn.attention import MultiheadAttention
 from minigrad.nn.dropout import Dropout
 from minigrad.nn.linear import Linear
 from minigrad.nn.norm import LayerNorm
-from minigrad.nn.parts import as_gradient, one_of
+from minigrad.nn.parts import as_gradient
 from minigrad.nn.positions import RotaryPositions
 from minigrad.nn.sequence_checks import as_sequence, check_batch_first, repack, tuple_size, unpack
 from minigrad.nn.sequential import Sequential
+from minigrad.nn.settings import one_of
 from minigrad.ops.linear import add
 from minigrad.ops.random import dropout
 from minigrad.trees import Grads

@@ -6,7 +6,9 @@ from typing import Any
 from minigrad.backend.arrays import Array, as_features
 from minigrad.checks import real_number, shape_error, whole_number
 from minigrad.errors import ConfigError
-from minigrad.nn.parts import Deterministic, ShapeTrace, as_gradient, check_rank, one_of, shape_trace
+from minigrad.nn.parts import Deterministic, ShapeTrace, as_gradient, shape_trace
+from minigrad.nn.settings import one_of
+from minigrad.nn.shape_checks import check_rank
 from minigrad.ops import resample as ops
 from minigrad.ops.windows import Sizes
 from minigrad.trees import Grads

@@ -199,6 +199,11 @@ def test_group_norm(shape, groups, width, affine):
     compare("GroupNorm", (shape[0], groups * width, *shape[1:]), groups, groups * width, 1e-5, affine)
 
 
+@pytest.mark.parametrize(("name", "args"), [("BatchNorm2d", [4]), ("InstanceNorm2d", [4]), ("GroupNorm", [2, 4])])
+def test_a_norm_without_a_bias(name, args):
+    compare(name, (3, 4, 5, 2), *args, affine=True, bias=False)
+
+
 def test_a_torch_state_dict_loads_as_it_is():
     def build(nn):
         return nn.Sequential(

@@ -1,0 +1,59 @@
+"""Checks of the arguments that layers are built with: choices, axes, and sizes for each axis."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+
+from minigrad.checks import whole_number
+from minigrad.errors import ConfigError
+from minigrad.ops.windows import Padding, Sizes
+
+T = TypeVar("T")
+
+
+def one_of(owner: object, name: str, value: T, choices: Sequence[T]) -> T:
+    """A constructor's argument that must be one of `choices`."""
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ConfigError(f"{type(owner).__name__} needs {name} to be one of {listed}, not {value!r}.")
+    return value
+
+
+def axis_number(owner: object, name: str, value: Any) -> int:
+    """A constructor's argument that names an axis, counted from the end if negative."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ConfigError(f"{type(owner).__name__} needs {name} to be the number of an axis, not {value!r}.")
+    return int(value)
+
+
+def each_axis(owner: object, name: str, value: Any, rank: int) -> tuple[Any, ...]:
+    """A constructor's argument that is given once for all of `rank` axes, or once for each."""
+    values = tuple(value) if np.iterable(value) and not isinstance(value, str) else (value,)
+    if len(values) not in (1, rank):
+        raise ConfigError(
+            f"{type(owner).__name__} needs {name} to be one value, or one for each of {rank} spatial "
+            f"{'axis' if rank == 1 else 'axes'}, not {value!r}."
+        )
+    return values * (rank // len(values))
+
+
+def axis_sizes(owner: object, name: str, value: Any, rank: int, least: int = 1) -> Sizes:
+    """`each_axis` for whole numbers."""
+    return tuple(whole_number(owner, name, size, least) for size in each_axis(owner, name, value, rank))
+
+
+def axis_padding(owner: object, value: Any, rank: int) -> tuple[Any, ...]:
+    """`each_axis` for padding, where an axis has one number for both ends, or a (before, after) pair."""
+    return tuple(
+        axis_sizes(owner, "a (before, after) padding", entry, 2, least=0)
+        if isinstance(entry, tuple | list)
+        else whole_number(owner, "padding", entry, least=0)
+        for entry in each_axis(owner, "padding", value, rank)
+    )
+
+
+def padding_pairs(padding: tuple[Any, ...]) -> Padding:
+    """What `axis_padding` returned, with a pair for every axis."""
+    return tuple([entry if type(entry) is tuple else (entry, entry) for entry in padding])
