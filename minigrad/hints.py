@@ -98,7 +98,7 @@ def _remedy(problem: str) -> str:
 def warn_of_forward_alone(kind: type) -> None:
     """Only a warning, since a subclass may mean to change nothing but inference."""
     warnings.warn(
-        f"{kind.__name__} overrides `forward` alone, which training does not run. Write `traced_forward` and "
-        "`backprop` too, or hold the layer in an nn.Taped.",
+        f"{kind.__name__} overrides `forward` alone, which training does not run. Write the `call` of an "
+        "nn.Taped instead, or `traced_forward` and `backprop` too.",
         stacklevel=3,
     )

@@ -17,7 +17,7 @@ from minigrad.backend.choice import resolve
 from minigrad.describe import describe
 from minigrad.errors import ConfigError, InputTypeError, StateError, UnsupportedError
 from minigrad.hints import explain_arguments, lacks, warn_of_forward_alone
-from minigrad.operands import Operand, leaves, recordable, recorder
+from minigrad.operands import Operand, leaves, record, recordable, recorder
 from minigrad.parameter import Buffer, Owned, Parameter
 from minigrad.trees import BRANCHES, Grads, entries, join
 
@@ -95,7 +95,7 @@ class Module:
         if _more or _named:
             raise InputTypeError(f"{type(self).__name__} takes one input. Several go in a tuple: `layer((a, b))`.")
         if (tape := recorder.get()) is not None:
-            return tape.call(self, x)
+            return record(tape, self, x)
         for item in leaves(x) if isinstance(x, tuple) else (x,):
             if isinstance(item, Operand):
                 return item._enter(self, x)

@@ -15,7 +15,7 @@ class Recorder(Protocol):
     """The tape, as parameters and modules see it."""
 
     training: bool
-    takes_forward: bool  # whether `module.forward(x)` is recorded as `module(x)` is
+    calling: Any  # the module whose `call` is under way, or None
 
     def operand(self, owned: Any) -> Any:
         """What stands for a Parameter or a Buffer in an expression."""
@@ -30,14 +30,23 @@ recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 CREATORS = {np.arange, np.array, np.asarray, np.empty, np.eye, np.full, np.identity, np.ones, np.tri, np.zeros}
 
 
+def record(tape: Recorder, module: Any, x: Any) -> Any:
+    """Hand a module to the tape. Meanwhile its `forward` runs as written, since an exporter's tape may call that."""
+    outer, tape.calling = tape.calling, module
+    try:
+        return tape.call(module, x)
+    finally:
+        tape.calling = outer
+
+
 def recordable(forward: Callable[..., Any]) -> Any:
     """A module's `forward` that goes on the tape while one records. Going round it would drop gradients in silence."""
 
     @functools.wraps(forward)
     def wrapped(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         tape = recorder.get()
-        if tape is not None and tape.takes_forward and len(args) + len(kwargs) == 1:
-            return tape.call(module, *args, *kwargs.values())
+        if tape is not None and tape.calling is not module and len(args) + len(kwargs) == 1:
+            return record(tape, module, *args, *kwargs.values())
         return forward(module, *args, **kwargs)
 
     return wrapped

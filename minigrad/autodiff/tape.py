@@ -22,13 +22,11 @@ class Tape:
     Only the `watched` parameters get gradients; None stands for all.
     """
 
-    def __init__(
-        self, training: bool, watched: Container[Parameter] | None = None, takes_forward: bool = False
-    ) -> None:
+    def __init__(self, training: bool, watched: Container[Parameter] | None = None) -> None:
         self.training = training
-        self.takes_forward = takes_forward
         self.watched = watched
         self.tensors: dict[Parameter, Tensor] = {}
+        self.calling: Module | None = None
         self.called = False  # whether any module has run on it
 
     def operand(self, owned: Owned) -> Any:

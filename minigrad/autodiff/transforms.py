@@ -93,7 +93,7 @@ def _record(f: Function, args: tuple[Any, ...], kwargs: Any, argnums: Argnums, t
     chosen = {i % len(args): _variables(args[i]) for i in positions}
     watched = {leaf for leaf in leaves(chosen) if isinstance(leaf, Parameter)}
     watched.update(*(leaf.parameters().values() for leaf in leaves(chosen) if isinstance(leaf, Module)))
-    tape = Tape(training, watched, takes_forward=True)
+    tape = Tape(training, watched)
     result = run_on(tape, f, *[chosen.get(i, arg) for i, arg in enumerate(args)], **kwargs)
     only_modules = all(isinstance(leaf, Module) for leaf in leaves(chosen))
     if only_modules and watched and not (tape.called or tape.tensors):

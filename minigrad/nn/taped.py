@@ -60,7 +60,7 @@ class Taped(Module):
         return super().forward(x)  # CuPy refuses a host array such as np.zeros(3), but the tape moves it
 
     def traced_forward(self, x: Any) -> tuple[Any, TapedTrace]:
-        tape = Tape(training=super().training, takes_forward=True)
+        tape = Tape(training=super().training)
         x = map_leaves(lambda leaf: made(leaf, INPUT) if is_float(leaf) else leaf, self._input(x))
         y = run_on(tape, self.call, x)
         return map_leaves(array_of, y), TapedTrace(x, y, tape)

@@ -82,6 +82,14 @@ def test_a_childs_forward_goes_on_the_tape_as_a_call_does(child):
             np.testing.assert_array_equal(mg.to_numpy(mg.flatten(grads)[path]), mg.to_numpy(grad))
 
 
+def test_a_childs_forward_is_exported_as_a_call_is(tmp_path):
+    pytest.importorskip("onnx")
+    inner = Net(lambda net, x: net.layer.forward(x), layer=nn.Linear(3, 2))
+    net = Net(lambda net, x: net.inner.forward(x) * 2, inner=inner)
+    mg.onnx.export(net, ONES, tmp_path / "net.onnx")
+    np.testing.assert_allclose(mg.to_numpy(mg.onnx.load(tmp_path / "net.onnx")(ONES)), mg.to_numpy(net(ONES)), 1e-5)
+
+
 def test_a_parameter_can_be_an_input_or_an_output():
     net = Net(lambda net, x: (net.layer(net.query), net.query), layer=nn.Linear(3, 1), query=mg.Parameter(ONES))
     y, trace = net.traced_forward(None)
