@@ -6,11 +6,11 @@ Each subcommand is a module here, with its help as the first line of its docstri
 
 import argparse
 import importlib
-import importlib.util
 import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import minigrad
 from minigrad.errors import MinigradError
@@ -20,16 +20,19 @@ __all__ = ["main"]
 COMMANDS = ("train", "predict", "evaluate", "report", "inspect", "import-onnx", "export-onnx", "info")
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, as for all other bad input, in place of a screen of usage."""
+        self.exit(2, f"{self.prog}: {message.rstrip('.')}. See `{self.prog} --help`.\n")
+
+
 def build_parser() -> argparse.ArgumentParser:
     """The parser of the whole command line."""
-    parser = argparse.ArgumentParser(prog="minigrad", description="Train, use and look into neural networks.")
+    parser = _Parser(prog="minigrad", description="Train, use and look into neural networks.")
     parser.add_argument("--version", action="version", version=f"minigrad {minigrad.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
-        home = f"{__name__}.{name.replace('-', '_')}"
-        if importlib.util.find_spec(home) is None:
-            continue
-        module = importlib.import_module(home)
+        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)

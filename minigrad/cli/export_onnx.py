@@ -1,9 +1,9 @@
 """Write the model of a run as an ONNX file."""
 
 import argparse
-import json
 from pathlib import Path
 
+from minigrad.cli.options import add_json, print_json
 from minigrad.errors import FileError
 
 
@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("directory", type=Path, metavar="DIR", help="a run of `minigrad train --out DIR`")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: DIR/model.onnx")
     parser.add_argument("--overwrite", "--force", action="store_true", help="replace the file if it exists")
-    parser.add_argument("--json", action="store_true", help="end with one line of JSON")
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -31,4 +31,4 @@ def run(args: argparse.Namespace) -> None:
     print(f"Wrote {target}. It takes {trained.example.dtype} of shape ({', '.join(map(str, shape))}).")
     print(f"{args.directory / CONFIG} says how to encode the inputs, and what the outputs stand for.")
     if args.json:
-        print(json.dumps({"path": str(target), "input_shape": shape, "classes": trained.classes}))
+        print_json({"path": str(target), "input_shape": shape, "classes": trained.classes})

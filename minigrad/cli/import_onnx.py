@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from minigrad.cli.options import add_json, print_json
+from minigrad.errors import FileError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from minigrad.cli.run_directory import CONFIG, EXAMPLE
     from minigrad.onnx import convert
 
+    if all((args.output / name).exists() for name in (CONFIG, EXAMPLE)):
+        raise FileError(f"{args.output} is a training run, which needs its own model.h5. Choose another folder.")
     convert(args.model, args.output, args.overwrite)
     source, weights = args.output / "model.py", args.output / "model.h5"
     print(f"Wrote {source} and {weights}.")

@@ -9,25 +9,29 @@ from typing import Any
 import numpy as np
 
 from minigrad.records import files
+from minigrad.records.atomic import as_path
 from minigrad.trees import entries, flatten, join
 
 _LONGEST_TEXT = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a file of minigrad's, or a .safetensors or .npz file")
+    parser.add_argument("file", metavar="FILE", help="a file of minigrad's, a .safetensors or .npz file, or a run")
     parser.add_argument("--all", action="store_true", help="list each parameter's optimizer state too")
     parser.add_argument("--json", action="store_true", help="print one JSON object, with every entry")
 
 
 def run(args: argparse.Namespace) -> None:
-    contents = files.read(args.file)
+    from minigrad.cli.run_directory import weights_of
+
+    file = weights_of(as_path(args.file)) if as_path(args.file).is_dir() else args.file
+    contents = files.read(file)
     if args.json:
         sections = {name: _as_json(section) for name, section in contents.sections.items()}
         print(json.dumps({"format": contents.format, "version": contents.version, "sections": sections}))
         return
     checked = "" if contents.version is None else f" format {contents.version}, checksums verified"
-    print(f"{args.file}: {contents.format}{checked}")
+    print(f"{file}: {contents.format}{checked}")
     for name, section in contents.sections.items():
         arrays = [leaf for leaf in flatten(section).values() if isinstance(leaf, np.ndarray)]
         numbers, size = sum(array.size for array in arrays), sum(array.nbytes for array in arrays)

@@ -6,9 +6,9 @@ import math
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from minigrad.errors import ConfigError, MinigradError, MissingFileError
 from minigrad.module import Module
@@ -20,12 +20,20 @@ from minigrad.nn.pool import MaxPool2d
 from minigrad.nn.reshape import Flatten
 from minigrad.nn.sequential import Sequential
 
+_CALL_FORM = " The function takes no arguments, or (input_shape, outputs): a tuple such as (1, 28, 28) and a number."
+
 
 class Network(NamedTuple):
     """A model, and the source that it takes to build it again."""
 
     model: Module
     code: dict[str, bytes]  # by path from the folder of the user's file
+    file: Path | None = None  # the user's
+
+    def try_on(self, x: Any) -> Any:
+        """The model's output. A mistake in the user's layers shows here first, and gets one message too."""
+        with _blaming(self.file) if self.file else nullcontext():
+            return self.model(x)
 
 
 def mlp(input_shape: Sequence[int], outputs: int) -> Module:
@@ -71,7 +79,7 @@ def build(name: str, input_shape: Sequence[int], outputs: int, folder: Path = Pa
     if not path.is_file():
         raise MissingFileError(f"There is no file {folder / file} for the model {name}.")
 
-    with _neighbours_importable(path) as sources, _blaming(path):
+    with _neighbours_importable(path) as sources, _blaming(path, _CALL_FORM):
         function = getattr(_import(path), function_name, None)
         if not callable(function):
             raise ConfigError(f"{file} has no function {function_name!r}.")
@@ -79,7 +87,8 @@ def build(name: str, input_shape: Sequence[int], outputs: int, folder: Path = Pa
         model = function(tuple(input_shape), outputs) if takes_sizes else function()
     if not isinstance(model, Module):
         raise ConfigError(f"{name} must return an nn.Module, but returned {type(model).__name__}.")
-    return Network(model, {source.relative_to(path.parent).as_posix(): source.read_bytes() for source in sources})
+    code = {source.relative_to(path.parent).as_posix(): source.read_bytes() for source in sources}
+    return Network(model, code, path)
 
 
 def _import(path: Path) -> object:
@@ -107,7 +116,7 @@ def _neighbours_importable(path: Path) -> Iterator[list[Path]]:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _blaming(path: Path, hint: str = "") -> Iterator[None]:
     """Turn an error in the user's code into one message with its line."""
     try:
         yield
@@ -115,7 +124,6 @@ def _blaming(path: Path) -> Iterator[None]:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         if isinstance(error, MinigradError) and not lines:
             raise
-        raise ConfigError(
-            f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {str(error).rstrip('.')}. "
-            "The function takes no arguments, or (input_shape, outputs): a tuple such as (1, 28, 28) and a number."
-        ) from error
+        where = f"{path}, line {lines[-1]}" if lines else path
+        message = f"{where}: {type(error).__name__}: {str(error).rstrip('.')}."
+        raise ConfigError(message + hint * isinstance(error, TypeError | ConfigError)) from error

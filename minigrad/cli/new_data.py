@@ -85,6 +85,10 @@ def _from_table(args: argparse.Namespace, inputs: dict[str, Any], target: dict[s
     if labelled:
         y, rows = targets.encode_column(table, target)
         return NewData(Part(Pair(x[rows], y[rows])), {}, table.notes)
+    rows = table.sheet.columns[0].rows
+    if gaps := int(rows[-1] - rows[0]) + 1 - len(rows):  # whoever pastes the output beside the table must know
+        first = rows[np.argmax(np.diff(rows) > 1)] + 1
+        table.notes.append(f"{gaps:,} row(s) without data get no prediction. The first is row {first}.")
     kept = [table.sheet.column(name) for name in args.keep]
     carried = {column.name: [column.cells[code] for code in column.codes] for column in kept}
     return NewData(Part(Pair(x, None)), carried, table.notes)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.cli.options import add_data_options, chosen_backend, print_json, print_notes
+from minigrad.errors import ConfigError
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
@@ -38,11 +39,15 @@ def run(args: argparse.Namespace) -> None:
         return
     with chosen_backend(args):
         trained = load_run(args.directory)
+        target = trained.config["target"]
+        if args.probabilities and target["task"] == "regression":
+            raise ConfigError(
+                f"--probabilities is for classes, but this model predicts {target['name']!r} as a number."
+            )
         part, carried, notes = load_new_data(args, trained.config, labelled=False)
         print_notes(notes)
-        target = trained.config["target"]
         batches = (_predictions(target, output, args.probabilities) for output, _ in outputs(trained.model, part))
-        header = [*carried, *_header(target, args.probabilities)]
+        header = [*carried, *_apart_from(carried, _header(target, args.probabilities))]
         predictions = zip(*carried.values(), itertools.chain.from_iterable(batches), strict=True)
         rows = ([*texts, *prediction] for *texts, prediction in predictions)
         if args.json:
@@ -56,6 +61,17 @@ def _header(target: dict[str, Any], every_class: bool) -> list[str]:
     if target["task"] == "classification":
         return [name, "probability", *(f"p({label})" for label in target["classes"] if every_class)]
     return [name] if len(target["mean"]) == 1 else [f"{name}_{place}" for place in range(len(target["mean"]))]
+
+
+def _apart_from(kept: Iterable[str], names: list[str]) -> list[str]:
+    """The names, changed where they would repeat a kept column's or one another: the truth may be kept, too."""
+    taken, distinct = set(map(str.casefold, kept)), []
+    for name in names:
+        while name.casefold() in taken and not name.startswith("p("):  # classes may differ in case alone
+            name = f"predicted_{name}"
+        taken.add(name.casefold())
+        distinct.append(name)
+    return distinct
 
 
 def _predictions(target: dict[str, Any], output: np.ndarray, every_class: bool) -> list[list[Any]]:

@@ -24,6 +24,7 @@ from minigrad.data.targets import output_count
 from minigrad.errors import FileError, MissingFileError
 from minigrad.module import Module
 from minigrad.records.atomic import PathLike, as_path, atomic_file, write_atomic
+from minigrad.train import runs
 
 FORMAT, VERSION = "minigrad-model", 1
 CONFIG, WEIGHTS, EXAMPLE, CODE = "model.json", "model.h5", "example.npy", "code"
@@ -54,6 +55,18 @@ def _checksum(config: dict[str, Any]) -> str:
 def input_shape(inputs: dict[str, Any]) -> tuple[int, ...]:
     """The shape of one sample as the model takes it."""
     return (sum(map(width, inputs["columns"])),) if inputs["kind"] == "table" else tuple(inputs["shape"])
+
+
+def refuse_to_replace(directory: Path, code: dict[str, bytes], resume: bool) -> None:
+    """Raise if a new run would replace a file that is no run's, such as an imported model.h5."""
+    if (directory / runs.SETTINGS).exists():  # the Learner refuses a run, or resumes one that was killed at its start
+        needed = [directory / WEIGHTS] if resume else []
+    else:
+        needed = [directory / name for name in (WEIGHTS, CONFIG, EXAMPLE)]
+        copies = {directory / CODE / name: source for name, source in code.items()}
+        needed += [path for path, source in copies.items() if path.is_file() and path.read_bytes() != source]
+    for path in filter(Path.exists, needed):
+        raise FileError(f"{path} exists, and training would replace it. Choose another --out, or pass --overwrite.")
 
 
 def describe_run(directory: Path, config: dict[str, Any], example: np.ndarray, code: dict[str, bytes]) -> None:
@@ -93,21 +106,21 @@ def load_run(directory: PathLike) -> Run:
     with random.replay(random.get_state()):  # the weights that it draws are replaced at once
         shape, outputs = input_shape(config["inputs"]), output_count(config["target"])
         model = networks.build(config["settings"]["model"], shape, outputs, folder / CODE).model
-    checkpoint.load(_weights(folder), model)
+    checkpoint.load(weights_of(folder), model)
     with reading(folder / EXAMPLE, "an array", ValueError, EOFError) as file:
         example = np.load(file)
     return Run(model, example, config["target"].get("classes"), config)
 
 
-def _weights(folder: Path) -> Path:
+def weights_of(folder: Path) -> Path:
+    """The file of a run's final weights, or else its last checkpoint."""
     if (folder / WEIGHTS).exists():
         return folder / WEIGHTS
-    from minigrad.train import read_run
-
-    latest = read_run(folder).last_checkpoint if (folder / "run.json").exists() else None
+    latest = runs.read_run(folder).last_checkpoint if (folder / runs.SETTINGS).exists() else None
+    is_ours = (folder / CONFIG).exists()  # and not a Learner's, which never gets final weights
     if latest is None:
-        raise MissingFileError(
-            f"{folder} has no {WEIGHTS} and no checkpoint. Finish it with `minigrad train --resume`."
-        )
-    print_notes([f"The training in {folder} has not finished: these are the weights of {latest.name}."])
+        remedy = " Finish it with `minigrad train --resume`." if is_ours else ""
+        raise MissingFileError(f"{folder} has no {WEIGHTS} and no checkpoint.{remedy}")
+    if is_ours:
+        print_notes([f"The training in {folder} has not finished: these are the weights of {latest.name}."])
     return latest

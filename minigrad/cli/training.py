@@ -63,6 +63,7 @@ def train(args: argparse.Namespace) -> None:
 def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
     resumed = args.resume and (directory / run_directory.CONFIG).exists()
     saved = run_directory.read_config(directory) if resumed else None
+    typed_model = args.model
     settings.fill_in(args, saved["settings"] if saved else None)
     # A resumed run keeps the code that it began with.
     model, folder = (saved["settings"]["model"], directory / run_directory.CODE) if saved else (args.model, Path())
@@ -88,10 +89,25 @@ def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
     if args.augment and len(shape) != 3:
         raise ConfigError(f"--augment changes images, but a sample of {args.data} has shape {shape}.")
     network = networks.build(model, shape, outputs, folder)
+    if world.current().rank == 0:
+        if saved is not None:
+            problem.notes.extend(_edited_since(typed_model, network.code))
+        elif not args.overwrite:
+            run_directory.refuse_to_replace(directory, network.code, args.resume)
+        else:
+            stale = filter(Path.exists, (directory / "model.onnx", directory / "report.html"))
+            problem.notes.extend(f"{path} is left from the run that this one replaces." for path in stale)
     example = to_numpy(next(iter(problem.held_out.loader(run_directory.EXAMPLE_ROWS, seed=0, prefetch=0)))[0])
-    if (found := getattr(network.model(example), "shape", None)) != (len(example), outputs):
+    if (found := getattr(network.try_on(example), "shape", None)) != (len(example), outputs):
         raise ShapeError(f"{model} must give shape {(len(example), outputs)} for inputs {example.shape}, not {found}.")
     return Setup(directory, problem, network, config, example)
+
+
+def _edited_since(model: str | None, code: dict[str, bytes]) -> list[str]:
+    """A note for each of the user's files that is no longer what a resumed run holds of it."""
+    folder = Path((model or "").rpartition(":")[0]).expanduser().parent
+    edited = [name for name in code if (folder / name).is_file() and (folder / name).read_bytes() != code[name]]
+    return [f"{folder / name} has changed, but the run goes on with the copy that it began with." for name in edited]
 
 
 def _same_data(saved: dict[str, Any], config: dict[str, Any]) -> bool:
