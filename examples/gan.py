@@ -69,7 +69,7 @@ def described(points: np.ndarray) -> str:
     distances = np.linalg.norm(points[:, None] - CENTRES, axis=2)
     near = distances.min(axis=1) < 3 * SPREAD
     found = np.sum(np.bincount(distances.argmin(axis=1)[near], minlength=CLUSTERS) > len(points) / CLUSTERS / 4)
-    verdict = f"{found} of {CLUSTERS} clusters found; {near.mean():.0%} of the points lie in one."
+    verdict = f"{found} of {CLUSTERS} clusters found; {near.mean():.0%} of the points lie within a cluster."
     return "\n".join([*map("".join, shades), verdict])
 
 

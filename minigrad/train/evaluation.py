@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
-import numpy as np
-
 from minigrad import random
 from minigrad.backend import faults
 from minigrad.backend.arrays import to_numpy
 from minigrad.data.batch import concatenate, map_arrays
 from minigrad.data.loader import Loader
+from minigrad.data.sources import as_array
 from minigrad.errors import DataError
 from minigrad.module import Module
 from minigrad.train.batches import arrays_in, batches_of, count_rows, cut
@@ -56,15 +55,21 @@ def predict(model: Module, x: Any, batch_size: int) -> Any:
 
 
 def _inputs(x: Any, batch_size: int) -> Iterator[Any]:
-    if isinstance(x, Loader | Iterator):
+    if isinstance(x, Loader | Iterator) or _lists_batches(x):
         if getattr(x, "shuffle", False) or getattr(x, "drop_last", False):
             raise DataError("Predictions would not line up with the rows: use a Loader without shuffle and drop_last.")
         for batch in x.batches(0) if isinstance(x, Loader) else x:
             yield batch if not isinstance(batch, tuple) else split(batch)[0] if len(batch) > 1 else batch[0]
         return
-    x = x if isinstance(x, tuple | dict) or hasattr(x, "dtype") else np.asarray(x)
+    x = x if isinstance(x, tuple | dict) or hasattr(x, "dtype") else as_array(x)
     first = next(iter(arrays_in(x)), None)
     if first is None or len(first.shape) < 2 or not first.shape[0]:  # one axis may as well be one sample's features
         yield x[...] if hasattr(x, "dtype") else x
     else:
         yield from (cut(x, slice(start, start + batch_size)) for start in range(0, count_rows(x), batch_size))
+
+
+def _lists_batches(x: Any) -> bool:
+    """Whether `x` is a list of `(x, target)` batches, as `evaluate` takes, and not a list of rows."""
+    first = x[0] if isinstance(x, list) and x else None
+    return isinstance(first, tuple) and len(first) > 1 and all(getattr(part, "ndim", 0) for part in first)

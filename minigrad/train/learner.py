@@ -153,7 +153,7 @@ class Learner:
             return evaluation.evaluate(self.model, steps, batches, Tally(metrics, ranks, steps.summed)) or {}
 
     def predict(self, x: Any, batch_size: int = 256) -> Any:
-        """The model's outputs as NumPy arrays, for all rows of an array, a tuple of arrays or a `data.Loader`."""
+        """The model's outputs as NumPy arrays, for all rows of an array, a tuple of arrays, or batches."""
         return evaluation.predict(self.model, x, whole_number(self, "batch_size", batch_size))
 
     def restore(self, which: Literal["best", "last"] = "best") -> None:

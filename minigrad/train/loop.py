@@ -201,6 +201,10 @@ class Loop:
             )
             if scores is None:
                 return False
+            if not math.isfinite(scores["loss"]):
+                self.journal.note(
+                    f"The validation loss of epoch {progress.epoch} is {scores['loss']}. Check the validation data."
+                )
             values |= {f"valid_{name}": value for name, value in scores.items()}
         pace["seconds"] = time.monotonic() - self._epoch_began
         epoch = {"epoch": progress.epoch, "step": progress.step, **plain(values, math.nan), **self.world.agree(pace)}
@@ -273,7 +277,7 @@ class Loop:
     def _say_goodbye(self, summary: Summary) -> None:
         if self.world.rank == 0:
             if self.plan.show:
-                print(summary, flush=True)
+                summary._print()
             if summary.status == "interrupted" and (self.plan.show or self.signals.received):
                 path = self.keeper.last_checkpoint()
                 tell(

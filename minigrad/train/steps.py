@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from minigrad.errors import DataError, InputTypeError
+from minigrad.losses.base import Loss
 from minigrad.module import Module
 from minigrad.trees import Grads
 
@@ -38,10 +39,11 @@ class Steps:
                 fix = f"Call it: {given.__name__}()." if isinstance(given, type) else "It must be callable."
                 raise InputTypeError(f"A Learner got {given!r} as its {name}. {fix}")
         self.loss = loss
+        self.judge = loss if isinstance(loss, Loss) else partial(_checked_loss, loss)
         self.supervised, self.supervised_inference = train is None, infer is None
         self.can_train, self.can_infer = (loss is not None or step is not None for step in (train, infer))
-        self.train: Step[Any, Any] = self._train if train is None else partial(_checked, train, True)
-        self.infer: Step[Any, Any] = self._infer if infer is None else partial(_checked, infer, False)
+        self.train: Step[Any, Any] = self._train if train is None else partial(_checked_step, train, True)
+        self.infer: Step[Any, Any] = self._infer if infer is None else partial(_checked_step, infer, False)
         self._reduction = getattr(loss, "reduction", "mean")
         self._denominator = getattr(loss, "denominator", None)
         self.summed = train is None and self._reduction in ("sum", "none")
@@ -49,13 +51,13 @@ class Steps:
     def _train(self, model: Module, batch: Any) -> TrainOutput[Any]:
         x, target = split(batch)
         y, trace = model.traced_forward(x)
-        value, dy = self.loss(y, target)
+        value, dy = self.judge(y, target)
         return self._output(model.backprop_params(trace, dy), value, y, target)
 
     def _infer(self, model: Module, batch: Any) -> TrainOutput[Any]:
         x, target = split(batch)
         y = model.forward(x)
-        value = self.loss.forward(y, target) if hasattr(self.loss, "forward") else self.loss(y, target)[0]
+        value = self.loss.forward(y, target) if hasattr(self.loss, "forward") else self.judge(y, target)[0]
         return self._output(None, value, y, target)
 
     def _output(self, grads: Grads | None, value: Any, y: Any, target: Any) -> TrainOutput[Any]:
@@ -63,7 +65,18 @@ class Steps:
         return TrainOutput(grads, value.sum() if self._reduction == "none" else value, y, target, denominator)
 
 
-def _checked(step: Step[Any, Any], training: bool, model: Module, batch: Any) -> TrainOutput[Any]:
+def _checked_loss(loss: Any, y: Any, target: Any) -> Any:
+    """Call a loss that is a plain function, which may well return the value alone, as PyTorch's do."""
+    result = loss(y, target)
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise InputTypeError(
+            f"A loss must return (value, dy), but this one returned {type(result).__name__}. "
+            "If `f` computes the value alone, pass mg.value_and_grad(f)."
+        )
+    return result
+
+
+def _checked_step(step: Step[Any, Any], training: bool, model: Module, batch: Any) -> TrainOutput[Any]:
     """Run a user's step. An inference step may also return a plain `(loss, output, target)`."""
     out: Any = step(model, batch)
     if type(out) is tuple and len(out) == 3 and not training:

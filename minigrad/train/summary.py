@@ -1,5 +1,6 @@
 """What `fit` returns."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,6 +33,20 @@ class Summary:
                 lines.append(f"  {name:{width}}  {last:>9}  {figure(value):>9}  {epoch:>8}")
         return "\n".join(lines)
 
+    def _print(self) -> None:
+        print(self, flush=True)
+        vars(self)["_printed_in"] = _cell_number()
+
+    def _ipython_display_(self) -> None:
+        """Jupyter shows a cell's last value, but a summary that this very cell has printed needs no second showing."""
+        if _cell_number() is None or _cell_number() != vars(self).get("_printed_in"):
+            raise NotImplementedError  # which tells IPython to use the `repr`
+
+
+def _cell_number() -> int | None:
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "execution_count", None)
+
 
 def bests(history: list[dict[str, Any]], higher_is_better: dict[str, bool]) -> dict[str, Best]:
     """Each metric's best epoch."""
@@ -46,6 +61,8 @@ def figure(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{1e3 * seconds:.{int(0 < seconds < 0.01)}f} ms"
     if seconds < 60:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)

@@ -53,7 +53,7 @@ class Updater:
             # All that follows comes down to these lines, for the default step with one batch to an update.
             model, stream = self.model, random.get_state()
             y, trace = model.traced_forward(x)
-            value, dy = self.steps.loss(y, target)
+            value, dy = self.steps.judge(y, target)
             if math.isfinite(value):
                 self.optimizer.step(model, model.backprop_params(trace, dy))
                 self.updates += 1

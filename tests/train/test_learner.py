@@ -311,3 +311,29 @@ def test_metrics_see_each_batch_of_a_generator_that_reuses_its_arrays():
             yield same_x, same_y
 
     assert learner(nn.Identity()).evaluate(batches())["accuracy"] == np.mean(x.argmax(1) == y)
+
+
+def test_predict_takes_the_list_of_batches_that_evaluate_takes():
+    run = learner()
+    np.testing.assert_array_equal(run.predict(list(loader())), run.predict(loader()))
+    with pytest.raises(mg.MinigradError, match="differ in length"):
+        run.predict([[1.0] * 5, [1.0]])
+
+
+def test_a_loss_without_a_gradient_is_told_how_to_get_one():
+    def value_alone(y, target):
+        return ((y - target) ** 2).mean()
+
+    x = blobs()[0]
+    run = learner(loss=value_alone, metrics=[])
+    for use in (lambda: run.step(x, x[:, :3]), lambda: run.evaluate([(x, x[:, :3])])):
+        with pytest.raises(mg.MinigradError, match="value_and_grad"):
+            use()
+    run.loss = mg.value_and_grad(value_alone)
+    assert run.step(x, x[:, :3]) > run.step(x, x[:, :3])
+
+
+def test_a_validation_loss_that_is_not_finite_gets_a_note(capsys):
+    x, y = blobs()
+    learner().fit([(x, y)], [(x * np.nan, y)], progress=False)
+    assert "validation loss of epoch 1 is nan" in capsys.readouterr().err

@@ -147,6 +147,23 @@ def test_a_notebook_gets_one_line_that_renews_itself(monkeypatch, capsys):
     assert "█" * 20 in shown[-2] and shown[-1] == "" and "\x1b" not in capsys.readouterr().out
 
 
+def test_a_notebook_shows_the_summary_once_in_a_cell(monkeypatch):
+    shell = types.SimpleNamespace(execution_count=1)
+    monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
+    printed, silent = learner().fit(loader()), learner().fit(loader(), progress=False)
+    printed._ipython_display_()
+    with pytest.raises(NotImplementedError):  # IPython then shows the repr
+        silent._ipython_display_()
+    shell.execution_count += 1
+    with pytest.raises(NotImplementedError):
+        printed._ipython_display_()
+
+
+def test_short_times_keep_their_digits():
+    times = [0.0004, 0.0321, 0.9999, 12.34, 61]
+    assert list(map(display.duration, times)) == ["0.4 ms", "32 ms", "1.0 s", "12.3 s", "1 min 01 s"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a parent's peak to its child")
 def test_the_memory_is_not_that_of_the_parent_process():
     child = "from minigrad.train.probes import peak_memory_mb; print(peak_memory_mb())"
