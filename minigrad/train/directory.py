@@ -72,7 +72,7 @@ class Directory:
     def begin(self, settings: Mapping[str, Any], step: int, log_size: int) -> None:
         """Write the settings, and drop whatever a killed run wrote after the checkpoint that this one starts from."""
         with self._writing():
-            write_atomic(self.path / runs.SETTINGS, json.dumps(plain(settings), indent=2) + "\n")
+            write_atomic(self.path / runs.SETTINGS, json.dumps(as_json(settings), indent=2) + "\n")
             self.checkpoints.mkdir(exist_ok=True)
             self._remove_after(step)
             log = self._log = (self.path / runs.LOG).open("a+b")
@@ -84,7 +84,7 @@ class Directory:
         """Add lines to the log, where a reader can see them at once."""
         if self._log is not None and records:
             with self._writing():
-                self._log.write("".join(json.dumps(plain(record)) + "\n" for record in records).encode())
+                self._log.write("".join(json.dumps(as_json(record)) + "\n" for record in records).encode())
                 self._log.flush()
 
     def synced_log_size(self) -> int:
@@ -129,14 +129,14 @@ def _locked(path: Path) -> BinaryIO:
     return file
 
 
-def plain(value: Any, nan: Any = None) -> Any:
+def as_json(value: Any, nan: Any = None) -> Any:
     """A value in JSON's own types. JSON has no NaN or infinity, so those become `nan`."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else nan
     if isinstance(value, dict):
-        return {str(name): plain(item, nan) for name, item in value.items()}
+        return {str(name): as_json(item, nan) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, nan) for item in value]
+        return [as_json(item, nan) for item in value]
     if hasattr(value, "dtype"):
-        return plain(to_numpy(value).tolist(), nan)
+        return as_json(to_numpy(value).tolist(), nan)
     return os.fspath(value) if isinstance(value, os.PathLike) else value

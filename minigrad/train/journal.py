@@ -7,7 +7,7 @@ from typing import Any
 
 from minigrad.backend.arrays import on_gpu, to_numpy, xp
 from minigrad.train.callbacks import Callback, Progress
-from minigrad.train.directory import Directory, plain
+from minigrad.train.directory import Directory, as_json
 from minigrad.train.display import Display
 
 
@@ -40,7 +40,7 @@ class Journal:
             self.directory.append(records)
         for callback in self._readers:
             for record in records:
-                callback.on_record(self.progress, plain(record, math.nan))
+                callback.on_record(self.progress, as_json(record, math.nan))
 
 
 def tell(text: str) -> None:

@@ -16,7 +16,7 @@ from minigrad.module import Module
 from minigrad.train.batches import batches_of, count_batches, count_rows
 from minigrad.train.callbacks import Progress
 from minigrad.train.checkpoints import Place
-from minigrad.train.directory import plain
+from minigrad.train.directory import as_json
 from minigrad.train.display import display_for_stdout, epoch_line
 from minigrad.train.divergence import DivergenceError, spoiled_weight
 from minigrad.train.evaluation import evaluate
@@ -207,7 +207,7 @@ class Loop:
                 )
             values |= {f"valid_{name}": value for name, value in scores.items()}
         pace["seconds"] = time.monotonic() - self._epoch_began
-        epoch = {"epoch": progress.epoch, "step": progress.step, **plain(values, math.nan), **self.world.agree(pace)}
+        epoch = {"epoch": progress.epoch, "step": progress.step, **as_json(values, math.nan), **self.world.agree(pace)}
         place.history.append(epoch)
         self.journal.record("epoch", **epoch)
         self.journal.display.line(epoch_line(epoch, progress))

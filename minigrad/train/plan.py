@@ -12,7 +12,7 @@ from minigrad.metrics.base import Metric
 from minigrad.train.batches import check_source, count_batches
 from minigrad.train.callbacks import Callback
 from minigrad.train.checkpoints import Checkpoints
-from minigrad.train.directory import plain
+from minigrad.train.directory import as_json
 from minigrad.train.stopping import EarlyStopping, Interrupter
 from minigrad.train.tally import TAKEN
 
@@ -52,7 +52,7 @@ class Plan:
         for callback in self.callbacks:
             _check_kind("callbacks", callback, Callback)
         try:
-            json.dumps(plain(dict(self.about or {})))
+            json.dumps(as_json(dict(self.about or {})))
         except (TypeError, ValueError) as error:
             raise InputTypeError(f"`about` must be a dict of what JSON can hold: {error}.") from None
 
