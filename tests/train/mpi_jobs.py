@@ -10,7 +10,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import data, losses, metrics, nn, optim, train
-from minigrad.train.directory import plain
+from minigrad.train.directory import as_json
 from tests.train.problems import At, MeanScore, blobs, learner, loader, mlp, noisy_run, untimed
 
 
@@ -51,7 +51,7 @@ def alike(folder):
         results["diverged"] = str(error)
     results["noisy"] = noisy_run(None)[0].state_dict()
     results["threads"] = mg.get_num_threads()
-    (folder / f"rank{train.rank()}.json").write_text(json.dumps(plain(results)))
+    (folder / f"rank{train.rank()}.json").write_text(json.dumps(as_json(results)))
 
 
 def failing(folder, action):

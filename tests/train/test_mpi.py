@@ -11,7 +11,7 @@ import minigrad as mg
 from minigrad import train
 from minigrad.records import files
 from minigrad.train import world
-from minigrad.train.directory import plain
+from minigrad.train.directory import as_json
 from tests.train import mpi_jobs
 from tests.train.problems import assert_same_weights, in_two_ranks, learner, loader, untimed
 
@@ -28,7 +28,7 @@ def test_two_ranks_match_one_process(tmp_path):
     assert out.count("epoch 3/3") == 1 and train.read_run(tmp_path / "loader").settings["ranks"] == 2
     assert "layer '0'" in first["diverged"] and first["threads"] <= max(1, os.cpu_count() // 2)
     with mg.use_backend("numpy"):
-        expected = mg.flatten(plain(mpi_jobs.plain_runs(tmp_path / "alone")))
+        expected = mg.flatten(as_json(mpi_jobs.plain_runs(tmp_path / "alone")))
     actual = mg.flatten(first)
     assert len(expected) > 500
     for path, value in expected.items():
