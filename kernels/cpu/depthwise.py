@@ -6,14 +6,41 @@ which pixel each tap of each window sees. The inverse table turns the same loop 
 
 from math import prod
 
+from .compiling import inline
 from .copying import clear
 from .launch import Task, kernel, share, tasks_for
 from .layout import Shape, channels_last, empty_channels_last, replaces_op, sum_parts, transposed
 from .memory import Array, empty
 from .pointers import Floats, Ints, given
 from .target import LANES
-from .vectors import load, spread, store
+from .vectors import Vector, load, spread, store
 from .windows import Geometry, Padding, output_size, sources, viewers
+
+GROUP = 4 * LANES  # channels that share a look-up in the table; those left over take a slower loop with masks
+RUN = 32  # windows
+
+Group = tuple[Vector, Vector, Vector, Vector]
+
+
+@inline
+def _zeros() -> Group:
+    return spread(0), spread(0), spread(0), spread(0)
+
+
+@inline
+def _group(x: Floats) -> Group:
+    return load(x, LANES), load(x + LANES, LANES), load(x + 2 * LANES, LANES), load(x + 3 * LANES, LANES)
+
+
+@inline
+def _store_group(y: Floats, group: Group) -> None:
+    for i in range(4):
+        store(y + i * LANES, LANES, group[i])
+
+
+@inline
+def _added(sums: Group, a: Group, b: Group) -> Group:
+    return sums[0] + a[0] * b[0], sums[1] + a[1] * b[1], sums[2] + a[2] * b[2], sums[3] + a[3] * b[3]
 
 
 @kernel
@@ -31,9 +58,18 @@ def _gather(
     y: Floats,
 ) -> None:
     start, stop = share(task, batch * outputs)
+    whole = channels - channels % GROUP if given(weight) else 0
     for number in range(start, stop):
         image, seen = x + number // outputs * inputs * channels, table + number % outputs * taps
-        for j in range(0, channels, 2 * LANES):  # two vectors share the look-up, and hide each other's latency
+        for j in range(0, whole, GROUP):
+            sums = _group(bias + j) if given(bias) else _zeros()
+            for tap in range(taps):
+                if seen[tap] >= 0:
+                    sums = _added(
+                        sums, _group(image + (seen[tap] * channels + j)), _group(weight + (tap * channels + j))
+                    )
+            _store_group(y + (number * channels + j), sums)
+        for j in range(whole, channels, 2 * LANES):
             left, k = channels - j, j + LANES
             low, high = (load(bias + j, left), load(bias + k, left - LANES)) if given(bias) else (spread(0), spread(0))
             for tap in range(taps):
@@ -80,9 +116,24 @@ def _correlate(
     sums = parts + task.number * taps * channels
     clear(sums, taps * channels)
     start, stop = share(task, batch * outputs)
-    for number in range(start, stop):
+    whole, top = channels - channels % GROUP, start
+    while top < stop:  # a run of one image's windows, over which a tap's sums stay in registers
+        image, first = x + top // outputs * inputs * channels, top % outputs
+        run = min(RUN, stop - top, outputs - first)
+        for j in range(0, whole, GROUP):
+            for tap in range(taps):
+                found = _group(sums + (tap * channels + j))
+                for i in range(run):
+                    pixel = table[(first + i) * taps + tap]
+                    if pixel >= 0:
+                        found = _added(
+                            found, _group(image + (pixel * channels + j)), _group(dy + ((top + i) * channels + j))
+                        )
+                _store_group(sums + (tap * channels + j), found)
+        top += run
+    for number in range(start, stop if whole < channels else start):
         image, seen = x + number // outputs * inputs * channels, table + number % outputs * taps
-        for j in range(0, channels, LANES):
+        for j in range(whole, channels, LANES):
             left = channels - j
             gradient = load(dy + (number * channels + j), left)
             for tap in range(taps):

@@ -94,6 +94,10 @@ def three_by_three(d):
 def conv(d):
     if d.pick(True, False, False, False):
         return three_by_three(d)
+    if d.pick(True, False, False, False):  # depthwise, with whole groups of vectors and some channels over
+        x = d.data(d.batch(2, 5), channels := d.between(64, 150), d.between(5, 9), d.between(5, 12))
+        kernel, *settings = d.window(x.shape[2:])
+        return x, d.array(channels, 1, *kernel), d.maybe(channels), *settings, channels
     batch, channels, *spatial = d.image_shape(d.pick(1, 2, 2, 3))
     groups = d.pick(1, 1, 1, 2, 3, channels)
     inputs, outputs = (1, d.pick(1, 1, 2)) if groups == channels else (d.pick(channels, 1), d.size(20, 90))
