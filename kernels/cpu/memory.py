@@ -21,6 +21,10 @@ ALIGNMENT = 64  # bytes: a cache line
 MOST_IDLE = 64 << 20  # elements in unused blocks, beyond which they are given back before a new one is made
 STALE = 5.0  # seconds after which an unused block is given back likewise
 
+# NumPy's own temporaries, as on the tape, meet the same faults: glibc returns free memory to the system as soon as it
+# has twice the largest array that was ever freed (mallopt(3), M_MMAP_THRESHOLD). This one is freed untouched.
+np.empty(16 << 20, np.uint8)
+
 
 class _Block:
     __slots__ = ("memory", "offset", "used")
