@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .compiling import inline
-from .copying import copy, transpose
+from .copying import copy, dot, transpose
 from .dropout import Draw, draw_of, factors
 from .functions import exp
 from .launch import Task, kernel, share, tasks_for
@@ -24,7 +24,7 @@ from .pointers import FLOATS, Floats, given, nothing, on_stack
 from .product import product
 from .softmax import scale_by
 from .target import LANES
-from .vectors import Vector, first, load, spread, store, total, where
+from .vectors import Vector, first, load, spread, store, where
 
 BLOCK = 48  # queries at a time; a whole number of tiles and of cache lines
 _new_row = on_stack(FLOATS, BLOCK)
@@ -130,14 +130,6 @@ def _forward(task: Task, p: Problem, y: Heads, logsumexp: Floats) -> None:
             scale_by(target + i * y.row, 0 if sums[i] == 0 else 1 / sums[i], p.value_size)
 
 
-@inline
-def _dot(a: Floats, b: Floats, size: int) -> float:
-    sums = spread(0)
-    for j in range(0, size, LANES):
-        sums += load(a + j, size - j) * load(b + j, size - j)
-    return total(sums)
-
-
 @kernel
 def _backward(task: Task, p: Problem, dy: Heads, y: Heads, logsumexp: Floats, dq: Heads, dk: Heads, dv: Heads) -> None:
     size = p.keys * p.stride
@@ -152,7 +144,7 @@ def _backward(task: Task, p: Problem, dy: Heads, y: Heads, logsumexp: Floats, dq
             keys, more = _seen(p, top + rows - 1), top + rows < p.queries
             q, dout, out = _at(p.q, head, p.heads, top), _at(dy, head, p.heads, top), _at(y, head, p.heads, top)
             for i in range(rows):
-                commons[i] = _dot(dout + i * dy.row, out + i * y.row, p.value_size)
+                commons[i] = dot(dout + i * dy.row, out + i * y.row, p.value_size)
             _products(p, head, top, rows, keys, weights, mask)
             product(keys, rows, p.value_size, v, p.v.row, 1, dout, 1, dy.row, dscores, p.stride, nothing(), False)
             for i in range(0, rows, LANES):

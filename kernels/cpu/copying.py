@@ -8,7 +8,9 @@ from numba.core import cgutils
 from .compiling import inline, routine
 from .pointers import FLOATS, INDEX, Floats, call, primitive
 from .target import LANES
-from .vectors import INT_LANES, emit_load, emit_store, load, store
+from .vectors import INT_LANES, Vector, emit_load, emit_store, load, spread, store, total
+
+Four = tuple[Vector, Vector, Vector, Vector]
 
 _HALF = LANES // 2
 _ZIPS = [INT_LANES([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for start in (0, _HALF)]
@@ -52,3 +54,26 @@ def clear(target: Floats, size: int) -> None:
 def add_to(target: Floats, source: Floats, size: int) -> None:
     for j in range(0, size, LANES):
         store(target + j, size - j, load(target + j, size - j) + load(source + j, size - j))
+
+
+@inline
+def dot(a: Floats, b: Floats, size: int) -> float:
+    sums = spread(0)
+    for j in range(0, size, LANES):
+        sums += load(a + j, size - j) * load(b + j, size - j)
+    return total(sums)
+
+
+@inline
+def load_four(source: Floats, apart: int) -> Four:
+    """Four whole vectors, `apart` floats from one to the next."""
+    a, b = load(source, LANES), load(source + apart, LANES)
+    return a, b, load(source + 2 * apart, LANES), load(source + 3 * apart, LANES)
+
+
+@inline
+def store_four(target: Floats, apart: int, four: Four) -> None:
+    store(target, LANES, four[0])
+    store(target + apart, LANES, four[1])
+    store(target + 2 * apart, LANES, four[2])
+    store(target + 3 * apart, LANES, four[3])

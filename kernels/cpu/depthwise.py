@@ -7,39 +7,26 @@ which pixel each tap of each window sees. The inverse table turns the same loop 
 from math import prod
 
 from .compiling import inline
-from .copying import clear
+from .copying import Four, clear, load_four, store_four
 from .launch import Task, kernel, share, tasks_for
 from .layout import Shape, channels_last, empty_channels_last, replaces_op, sum_parts, transposed
 from .memory import Array, empty
 from .pointers import Floats, Ints, given
 from .target import LANES
-from .vectors import Vector, load, spread, store
+from .vectors import load, spread, store
 from .windows import Geometry, Padding, output_size, sources, viewers
 
 GROUP = 4 * LANES  # channels that share a look-up in the table; those left over take a slower loop with masks
 RUN = 32  # windows
 
-Group = tuple[Vector, Vector, Vector, Vector]
-
 
 @inline
-def _zeros() -> Group:
+def _zeros() -> Four:
     return spread(0), spread(0), spread(0), spread(0)
 
 
 @inline
-def _group(x: Floats) -> Group:
-    return load(x, LANES), load(x + LANES, LANES), load(x + 2 * LANES, LANES), load(x + 3 * LANES, LANES)
-
-
-@inline
-def _store_group(y: Floats, group: Group) -> None:
-    for i in range(4):
-        store(y + i * LANES, LANES, group[i])
-
-
-@inline
-def _added(sums: Group, a: Group, b: Group) -> Group:
+def _added(sums: Four, a: Four, b: Four) -> Four:
     return sums[0] + a[0] * b[0], sums[1] + a[1] * b[1], sums[2] + a[2] * b[2], sums[3] + a[3] * b[3]
 
 
@@ -62,13 +49,15 @@ def _gather(
     for number in range(start, stop):
         image, seen = x + number // outputs * inputs * channels, table + number % outputs * taps
         for j in range(0, whole, GROUP):
-            sums = _group(bias + j) if given(bias) else _zeros()
+            sums = load_four(bias + j, LANES) if given(bias) else _zeros()
             for tap in range(taps):
                 if seen[tap] >= 0:
                     sums = _added(
-                        sums, _group(image + (seen[tap] * channels + j)), _group(weight + (tap * channels + j))
+                        sums,
+                        load_four(image + (seen[tap] * channels + j), LANES),
+                        load_four(weight + (tap * channels + j), LANES),
                     )
-            _store_group(y + (number * channels + j), sums)
+            store_four(y + (number * channels + j), LANES, sums)
         for j in range(whole, channels, 2 * LANES):
             left, k = channels - j, j + LANES
             low, high = (load(bias + j, left), load(bias + k, left - LANES)) if given(bias) else (spread(0), spread(0))
@@ -122,14 +111,16 @@ def _correlate(
         run = min(RUN, stop - top, outputs - first)
         for j in range(0, whole, GROUP):
             for tap in range(taps):
-                found = _group(sums + (tap * channels + j))
+                found = load_four(sums + (tap * channels + j), LANES)
                 for i in range(run):
                     pixel = table[(first + i) * taps + tap]
                     if pixel >= 0:
                         found = _added(
-                            found, _group(image + (pixel * channels + j)), _group(dy + ((top + i) * channels + j))
+                            found,
+                            load_four(image + (pixel * channels + j), LANES),
+                            load_four(dy + ((top + i) * channels + j), LANES),
                         )
-                _store_group(sums + (tap * channels + j), found)
+                store_four(sums + (tap * channels + j), LANES, found)
         top += run
     for number in range(start, stop if whole < channels else start):
         image, seen = x + number // outputs * inputs * channels, table + number % outputs * taps

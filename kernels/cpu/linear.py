@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from .. import host
 from .compiling import inline
-from .copying import add_to, clear, transpose
+from .copying import add_to, clear, dot, transpose
 from .elementwise import activate, pass_back
 from .functions import ACTIVATIONS, IDENTITY, TANH
 from .launch import Task, kernel, share, tasks_for
@@ -20,7 +20,7 @@ from .memory import Array, empty
 from .pointers import FLOATS, Floats, given, moved, nothing, on_stack
 from .product import DEPTH, HEIGHT, Grid, block_of, grid_for, product
 from .target import LANES
-from .vectors import load, spread, store, total
+from .vectors import load, store
 
 FEW_ROWS = 3  # up to here, packing the weight would cost more than the product
 SOME_ROWS = 32  # and up to here, more than packing x
@@ -77,10 +77,7 @@ def _dot_rows(
 ) -> None:
     for j in range(columns):
         for i in range(rows):
-            sums = spread(0)
-            for k in range(0, depth, LANES):
-                sums += load(x + (i * depth + k), depth - k) * load(weight + (j * depth + k), depth - k)
-            z[i * z_row + j] = total(sums) + (bias[j] if given(bias) else 0)
+            z[i * z_row + j] = dot(x + i * depth, weight + j * depth, depth) + (bias[j] if given(bias) else 0)
 
 
 @inline

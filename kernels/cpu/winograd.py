@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from .. import host
 from .compiling import inline, routine
-from .copying import clear
+from .copying import Four, clear, load_four, store_four
 from .launch import Task, kernel, share, tasks_for
 from .layout import empty_channels_last, sum_parts, transposed
 from .memory import Array, empty
@@ -35,8 +35,6 @@ PLANES = 16
 LEAST_CHANNELS = 16  # with fewer channels or filters, the additions cost what the multiplications save
 LEAST_PATCHES = 48  # with fewer, so does transforming the weight
 CACHED_WEIGHT = 256 * 256  # channels · filters; the planes of a larger weight need more patches to pay for them
-
-Four = tuple[Vector, Vector, Vector, Vector]
 
 
 class Patches(NamedTuple):
@@ -85,24 +83,6 @@ def _pixel(image: Floats, number: int, width: int) -> Vector:
 
 
 @inline
-def _store_four(target: Floats, apart: int, four: Four) -> None:
-    store(target, LANES, four[0])
-    store(target + apart, LANES, four[1])
-    store(target + 2 * apart, LANES, four[2])
-    store(target + 3 * apart, LANES, four[3])
-
-
-@inline
-def _load_four(source: Floats, apart: int) -> Four:
-    return (
-        load(source, LANES),
-        load(source + apart, LANES),
-        load(source + 2 * apart, LANES),
-        load(source + 3 * apart, LANES),
-    )
-
-
-@inline
 def _mix_inputs(a: Vector, b: Vector, c: Vector, d: Vector) -> Four:
     return a - c, b + c, c - b, b - d
 
@@ -125,10 +105,10 @@ def transform_inputs(
             at, target = image + j, v + (i * width + j)
             a, b = _input_row(at, seen, width), _input_row(at, seen + 4, width)
             c, d = _input_row(at, seen + 8, width), _input_row(at, seen + 12, width)
-            _store_four(target, 4 * plane, _mix_inputs(a[0], b[0], c[0], d[0]))
-            _store_four(target + plane, 4 * plane, _mix_inputs(a[1], b[1], c[1], d[1]))
-            _store_four(target + 2 * plane, 4 * plane, _mix_inputs(a[2], b[2], c[2], d[2]))
-            _store_four(target + 3 * plane, 4 * plane, _mix_inputs(a[3], b[3], c[3], d[3]))
+            store_four(target, 4 * plane, _mix_inputs(a[0], b[0], c[0], d[0]))
+            store_four(target + plane, 4 * plane, _mix_inputs(a[1], b[1], c[1], d[1]))
+            store_four(target + 2 * plane, 4 * plane, _mix_inputs(a[2], b[2], c[2], d[2]))
+            store_four(target + 3 * plane, 4 * plane, _mix_inputs(a[3], b[3], c[3], d[3]))
 
 
 @inline
@@ -152,10 +132,10 @@ def _transform_weight(task: Task, depth: int, columns: int, turned: bool, weight
             target = u + ((j // COLUMNS * depth + k) * COLUMNS + j % COLUMNS)
             a, b = _tap_row(taps, apart, left), _tap_row(taps + 3 * apart, apart, left)
             c = _tap_row(taps + 6 * apart, apart, left)
-            _store_four(target, 4 * plane, _mix_taps(a[0], b[0], c[0]))
-            _store_four(target + plane, 4 * plane, _mix_taps(a[1], b[1], c[1]))
-            _store_four(target + 2 * plane, 4 * plane, _mix_taps(a[2], b[2], c[2]))
-            _store_four(target + 3 * plane, 4 * plane, _mix_taps(a[3], b[3], c[3]))
+            store_four(target, 4 * plane, _mix_taps(a[0], b[0], c[0]))
+            store_four(target + plane, 4 * plane, _mix_taps(a[1], b[1], c[1]))
+            store_four(target + 2 * plane, 4 * plane, _mix_taps(a[2], b[2], c[2]))
+            store_four(target + 3 * plane, 4 * plane, _mix_taps(a[3], b[3], c[3]))
 
 
 @inline
@@ -197,7 +177,7 @@ def _forward(task: Task, p: Patches, batch: int, x: Floats, u: Floats, u_plane: 
 
 @inline
 def _output_column(m: Floats, plane: int) -> tuple[Vector, Vector]:
-    return _mix_outputs(_load_four(m, 4 * plane))
+    return _mix_outputs(load_four(m, 4 * plane))
 
 
 def _scratch(p: Patches) -> int:
@@ -253,10 +233,10 @@ def _correlate(task: Task, p: Patches, batch: int, x: Floats, dy: Floats, parts:
                 at, target = image + j, dm + (i * filters + j)
                 a = _unmix_outputs(_pixel(at, seen[0], filters), _pixel(at, seen[1], filters))
                 b = _unmix_outputs(_pixel(at, seen[2], filters), _pixel(at, seen[3], filters))
-                _store_four(target, 4 * plane, _unmix_outputs(a[0], b[0]))
-                _store_four(target + plane, 4 * plane, _unmix_outputs(a[1], b[1]))
-                _store_four(target + 2 * plane, 4 * plane, _unmix_outputs(a[2], b[2]))
-                _store_four(target + 3 * plane, 4 * plane, _unmix_outputs(a[3], b[3]))
+                store_four(target, 4 * plane, _unmix_outputs(a[0], b[0]))
+                store_four(target + plane, 4 * plane, _unmix_outputs(a[1], b[1]))
+                store_four(target + 2 * plane, 4 * plane, _unmix_outputs(a[2], b[2]))
+                store_four(target + 3 * plane, 4 * plane, _unmix_outputs(a[3], b[3]))
         for e in range(PLANES):
             left, right, sums = v + e * _plane(p, channels), dm + e * plane, du + e * channels * filters
             product(
@@ -286,9 +266,9 @@ def _to_taps(task: Task, channels: int, filters: int, du: Floats, by_tap: Floats
         for vector in range(0, filters, LANES):
             j = min(vector, filters - LANES)
             at, target = du + (k * filters + j), by_tap + (9 * k * filters + j)
-            a, b = _unmix_taps(_load_four(at, 4 * plane)), _unmix_taps(_load_four(at + plane, 4 * plane))
-            c = _unmix_taps(_load_four(at + 2 * plane, 4 * plane))
-            d = _unmix_taps(_load_four(at + 3 * plane, 4 * plane))
+            a, b = _unmix_taps(load_four(at, 4 * plane)), _unmix_taps(load_four(at + plane, 4 * plane))
+            c = _unmix_taps(load_four(at + 2 * plane, 4 * plane))
+            d = _unmix_taps(load_four(at + 3 * plane, 4 * plane))
             _store_taps(target, filters, (a[0], b[0], c[0], d[0]))
             _store_taps(target + 3 * filters, filters, (a[1], b[1], c[1], d[1]))
             _store_taps(target + 6 * filters, filters, (a[2], b[2], c[2], d[2]))
