@@ -14,9 +14,9 @@ from minigrad.backend.dispatch import kernels
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.module import Module
 from minigrad.operands import leaves, map_leaves
-from minigrad.viz.costs import trace_bytes
-from minigrad.viz.outline import Line, label, outline, uncounted
-from minigrad.viz.recording import check_model, kind, record, undisturbed
+from minigrad.viz.layers.costs import trace_bytes
+from minigrad.viz.layers.outline import Line, label, outline, uncounted
+from minigrad.viz.layers.recording import check_model, kind, record, undisturbed
 from minigrad.viz.text import NOTHING, Table, amount, number, scaled, shape_of, shape_text
 
 __all__ = ["LayerProfile", "Profile", "Timing", "profile", "timeit"]

@@ -1,6 +1,6 @@
 """The `minigrad` command.
 
-Each subcommand is a module here, with its help as the first line of its docstring, `add_arguments(parser)` and
+Each subcommand is a module in `commands/`, with its help as its docstring, `add_arguments(parser)` and
 `run(args)`. All are imported to build the help, so heavy imports go inside `run`.
 """
 
@@ -32,7 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"minigrad {minigrad.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
-        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+        module = importlib.import_module(f"{__name__}.commands.{name.replace('-', '_')}")
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)

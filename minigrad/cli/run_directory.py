@@ -24,7 +24,7 @@ from minigrad.data.targets import output_count
 from minigrad.errors import FileError, MissingFileError
 from minigrad.module import Module
 from minigrad.records.atomic import PathLike, as_path, atomic_file, write_atomic
-from minigrad.train import runs
+from minigrad.train.run import reader as runs
 
 FORMAT, VERSION = "minigrad-model", 1
 CONFIG, WEIGHTS, EXAMPLE, CODE = "model.json", "model.h5", "example.npy", "code"

@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad import losses, metrics
 from minigrad.backend.arrays import to_numpy
-from minigrad.cli.problem import Part
+from minigrad.cli.datasets.problem import Part
 from minigrad.data.targets import unscale
 from minigrad.module import Module
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from minigrad.cli.datasets.sources import NAMED
 from minigrad.cli.networks import short_name
-from minigrad.cli.sources import NAMED
 from minigrad.data.tables.text import name_key
 from minigrad.errors import ConfigError
 

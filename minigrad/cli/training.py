@@ -15,15 +15,15 @@ from minigrad import train as loop
 from minigrad.backend.arrays import to_numpy
 from minigrad.backend.choice import get_backend
 from minigrad.cli import networks, run_directory, settings
+from minigrad.cli.datasets.problem import Problem, load_problem
 from minigrad.cli.options import print_json, print_notes
-from minigrad.cli.problem import Problem, load_problem
 from minigrad.cli.scoring import BATCH_SIZE, in_words, loss_for, score
 from minigrad.data.augment import RandomFlip, RandomShift
 from minigrad.data.targets import output_count
 from minigrad.errors import ConfigError, ShapeError, StateError
-from minigrad.train import world
-from minigrad.viz.filming import Film
-from minigrad.viz.movies import check_film_file
+from minigrad.train import distributed as world
+from minigrad.viz.plots.film import Film
+from minigrad.viz.plots.movies import check_film_file
 
 SNAPSHOTS = 12  # after the one at the start; they are for the slider of `minigrad report`
 LARGEST_SNAPSHOT = 5_000_000  # parameters

@@ -8,7 +8,7 @@ from minigrad.data.batch import map_arrays
 from minigrad.data.loader import Loader
 from minigrad.data.sources import Pass
 from minigrad.errors import DataError, InputTypeError
-from minigrad.train.world import World
+from minigrad.train.distributed import World
 
 _SEQUENCES = (tuple, list)
 _BRANCHES = (*_SEQUENCES, dict, Mapping)  # dict first, since asking an abstract class is slow

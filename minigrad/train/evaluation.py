@@ -13,9 +13,9 @@ from minigrad.data.sources import as_array
 from minigrad.errors import DataError
 from minigrad.module import Module
 from minigrad.train.batches import arrays_in, batches_of, count_rows, cut
-from minigrad.train.steps import Steps, split
+from minigrad.train.step.functions import Steps, split
+from minigrad.train.step.updater import label_error
 from minigrad.train.tally import Tally
-from minigrad.train.updater import label_error
 
 
 def evaluate(

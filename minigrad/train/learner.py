@@ -11,21 +11,22 @@ from minigrad.errors import BackendError, ConfigError, MissingFileError
 from minigrad.metrics.base import Metric, Pooled
 from minigrad.module import Module
 from minigrad.records.atomic import PathLike, as_path
-from minigrad.train import evaluation, lr_finder, world
+from minigrad.train import distributed as world
+from minigrad.train import evaluation, lr_finder
 from minigrad.train.batches import check_source, count_rows
 from minigrad.train.callbacks import Callback
-from minigrad.train.checkpoints import Checkpoints, copy_from_rank_0
-from minigrad.train.divergence import DivergenceError
-from minigrad.train.journal import tell
+from minigrad.train.config import Plan
 from minigrad.train.loop import Loop
-from minigrad.train.optimizers import as_optimizer
-from minigrad.train.plan import Plan
-from minigrad.train.runs import read_run
-from minigrad.train.steps import Step, Steps
+from minigrad.train.run.checkpoints import Checkpoints, copy_from_rank_0
+from minigrad.train.run.log import tell
+from minigrad.train.run.reader import read_run
+from minigrad.train.step.divergence import DivergenceError
+from minigrad.train.step.functions import Step, Steps
+from minigrad.train.step.optimizers import as_optimizer
+from minigrad.train.step.updater import Updater
 from minigrad.train.stopping import EarlyStopping, Interrupter
 from minigrad.train.summary import Summary
 from minigrad.train.tally import Tally, check_metrics
-from minigrad.train.updater import Updater
 
 
 class Learner:

@@ -15,23 +15,23 @@ from minigrad.errors import DataError, MinigradError
 from minigrad.module import Module
 from minigrad.train.batches import batches_of, count_batches, count_rows
 from minigrad.train.callbacks import Progress
-from minigrad.train.checkpoints import Place
-from minigrad.train.directory import as_json
-from minigrad.train.display import display_for_stdout, epoch_line
-from minigrad.train.divergence import DivergenceError, spoiled_weight
+from minigrad.train.config import Plan
+from minigrad.train.distributed import ALONE, World
 from minigrad.train.evaluation import evaluate
-from minigrad.train.journal import Journal, tell
-from minigrad.train.keeper import Keeper
-from minigrad.train.mistakes import find_mistakes
-from minigrad.train.optimizers import as_optimizer
-from minigrad.train.plan import Plan
-from minigrad.train.probes import measuring_update, peak_memory_mb, samples_layers, samples_loss
-from minigrad.train.steps import Steps
+from minigrad.train.run.checkpoint_writer import Keeper
+from minigrad.train.run.checkpoints import Place
+from minigrad.train.run.directory import as_json
+from minigrad.train.run.display import display_for_stdout, epoch_line
+from minigrad.train.run.log import Journal, tell
+from minigrad.train.run.mistakes import find_mistakes
+from minigrad.train.run.sampling import measuring_update, peak_memory_mb, samples_layers, samples_loss
+from minigrad.train.step.divergence import DivergenceError, spoiled_weight
+from minigrad.train.step.functions import Steps
+from minigrad.train.step.optimizers import as_optimizer
+from minigrad.train.step.updater import Updater
 from minigrad.train.stopping import Signals
 from minigrad.train.summary import Summary, bests
 from minigrad.train.tally import Tally
-from minigrad.train.updater import Updater
-from minigrad.train.world import ALONE, World
 
 
 class Loop:

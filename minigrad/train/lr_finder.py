@@ -8,8 +8,8 @@ import numpy as np
 
 from minigrad.errors import DataError
 from minigrad.train.batches import batches_of, count_rows
-from minigrad.train.divergence import DivergenceError
-from minigrad.train.updater import Updater
+from minigrad.train.step.divergence import DivergenceError
+from minigrad.train.step.updater import Updater
 
 SMOOTHING = 0.9
 BLOWN_UP = 3  # how far the loss may rise above its least, in multiples of its size at the start

@@ -10,8 +10,8 @@ from minigrad.backend.arrays import Array, on_gpu, to_numpy
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.metrics.base import Metric, Pooled
 from minigrad.train.backlog import Backlog
-from minigrad.train.steps import TrainOutput
-from minigrad.train.world import World
+from minigrad.train.distributed import World
+from minigrad.train.step.functions import TrainOutput
 
 TAKEN = ("kind", "epoch", "step", "loss", "lr", "samples_per_second", "memory_mb", "seconds")
 

@@ -3,14 +3,14 @@
 `summary` and `explain` need nothing more. The rest needs matplotlib, the `viz` extra, and imports it at first use.
 """
 
-from minigrad.viz.charts import curves, gradients, rate_search, schedules
-from minigrad.viz.classes import confusion
-from minigrad.viz.explaining import Explanation, explain
-from minigrad.viz.expressions import graph
-from minigrad.viz.filming import Film
-from minigrad.viz.reporting import report
-from minigrad.viz.summarizing import Summary, summary
-from minigrad.viz.weights import parameters
+from minigrad.viz.layers.explain import Explanation, explain
+from minigrad.viz.layers.summary import Summary, summary
+from minigrad.viz.plots.charts import curves, gradients, rate_search, schedules
+from minigrad.viz.plots.confusion import confusion
+from minigrad.viz.plots.film import Film
+from minigrad.viz.plots.graph import graph
+from minigrad.viz.plots.weights import parameters
+from minigrad.viz.reports.page import report
 
 __all__ = [
     "Explanation",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from minigrad.cli import problem, sources
+from minigrad.cli.datasets import problem, sources
 from minigrad.cli.run_directory import load_run
 from minigrad.data import array_encoding
 from minigrad.data import sources as readers

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from minigrad.cli.predict import as_text
+from minigrad.cli.commands.predict import as_text
 from minigrad.cli.run_directory import load_run
 from minigrad.data.tables import features
 from tests.cli.commands import refusal, succeed

@@ -10,7 +10,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import data, losses, metrics, nn, optim, train
-from minigrad.train.directory import as_json
+from minigrad.train.run.directory import as_json
 from tests.train.problems import At, MeanScore, blobs, learner, loader, mlp, noisy_run, untimed
 
 

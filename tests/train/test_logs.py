@@ -10,7 +10,9 @@ import pytest
 import minigrad as mg
 from minigrad import data, losses, nn, optim, train
 from minigrad.errors import FileError, MissingFileError
-from minigrad.train import display, probes, updater
+from minigrad.train.run import display
+from minigrad.train.run import sampling as probes
+from minigrad.train.step import updater
 from tests.train.problems import assert_same_weights, blobs, finish, learner, loader, mlp, start_python
 
 
@@ -166,6 +168,6 @@ def test_short_times_keep_their_digits():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a parent's peak to its child")
 def test_the_memory_is_not_that_of_the_parent_process():
-    child = "from minigrad.train.probes import peak_memory_mb; print(peak_memory_mb())"
+    child = "from minigrad.train.run.sampling import peak_memory_mb; print(peak_memory_mb())"
     parent = f"import subprocess, sys; held = b'x' * 200_000_000; subprocess.run([sys.executable, '-c', {child!r}])"
     assert 10 < float(finish(start_python("-c", parent))[1]) < 200

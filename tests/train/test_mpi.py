@@ -10,8 +10,8 @@ import pytest
 import minigrad as mg
 from minigrad import train
 from minigrad.records import files
-from minigrad.train import world
-from minigrad.train.directory import as_json
+from minigrad.train import distributed as world
+from minigrad.train.run.directory import as_json
 from tests.train import mpi_jobs
 from tests.train.problems import assert_same_weights, in_two_ranks, learner, loader, untimed
 

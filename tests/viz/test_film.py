@@ -8,7 +8,7 @@ from PIL import Image, ImageSequence
 import minigrad as mg
 from minigrad import train, viz
 from minigrad.train import Progress
-from minigrad.viz.grids import PALETTE
+from minigrad.viz.plots.grids import PALETTE
 from tests.cli.commands import attempt, refusal, succeed
 from tests.viz.models import MODELS, fit, mlp
 

@@ -10,8 +10,8 @@ from matplotlib.text import Text
 
 import minigrad as mg
 from minigrad import data, losses, metrics, nn, optim, schedule, train, viz
-from minigrad.viz import grids
-from minigrad.viz.layering import lay_out
+from minigrad.viz.plots import grids
+from minigrad.viz.plots.graph_layout import lay_out
 from minigrad.viz.text import number, scaled
 from tests.viz.models import MODELS, fit, mlp, transformer
 

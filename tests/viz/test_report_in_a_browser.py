@@ -7,7 +7,7 @@ from PIL import Image
 
 import minigrad as mg
 from minigrad import train, viz
-from minigrad.viz.grids import LEVELS, PALETTE
+from minigrad.viz.plots.grids import LEVELS, PALETTE
 from tests.viz import browser as chromium
 from tests.viz.models import HOSTILE, mlp
 

@@ -10,7 +10,7 @@ import minigrad as mg
 from minigrad import data, losses, metrics, nn, optim, train
 from minigrad.backend import faults
 from minigrad.errors import BackendError, LabelError
-from minigrad.train import updater
+from minigrad.train.step import updater
 from tests.kernels.cuda.comparing import floats
 
 ROWS, BATCH, CLASSES = 14, 4, 5

@@ -1,0 +1,94 @@
+"""Data for a trained model, encoded as its training data was."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.cli.datasets import sources
+from minigrad.cli.datasets.problem import Part, encoded
+from minigrad.cli.datasets.sources import Arrays, Pair
+from minigrad.data import array_encoding, images, targets
+from minigrad.data.tables.features import encode_table
+from minigrad.data.tables.values import Table
+from minigrad.errors import ConfigError, DataError
+
+
+class NewData(NamedTuple):
+    part: Part
+    carried: dict[str, list[str]]  # text that says which row a prediction belongs to
+    notes: list[str]
+
+
+def load_new_data(args: argparse.Namespace, config: Mapping[str, Any], labelled: bool) -> NewData:
+    """DATA for the model that `config` describes: its held-out part if it comes with one, and else all of it."""
+    inputs, target = config["inputs"], config["target"]
+    if inputs["kind"] == "table":
+        return _from_table(args, inputs, target, labelled)
+    if getattr(args, "keep", None):
+        raise ConfigError("--keep copies columns of a table, but this model was not trained on one.")
+
+    carried, notes = {}, list[str]()
+    if args.data in sources.NAMED:
+        arrays = sources.open_named(args)
+    elif not sources.are_images(path := sources.existing(args.data)):
+        arrays = _array_file(path, args, inputs, target)
+    elif labelled:
+        arrays = sources.open_class_folders(path, shape=_image_shape(inputs))
+    else:
+        files = images.image_files(path) if path.is_dir() else [path]
+        if not files:
+            raise DataError(f"{path} holds no images.")
+        arrays, carried = (
+            Arrays(Pair(sources.decode(files, _image_shape(inputs)), None)),
+            {"file": list(map(str, files))},
+        )
+
+    x, y = arrays.held_out or arrays.main
+    if arrays.held_out:
+        notes.append(f"Using the held-out part of {args.data}: {x.shape[0]:,} samples.")
+    if labelled and y is None:
+        raise DataError(f"{args.data} has no array {target['name']!r} of targets to compare with.")
+    if labelled and arrays.classes and set(arrays.classes) <= set(target.get("classes", ())):
+        y = np.array(arrays.classes)[y]
+    if args.data not in sources.NAMED and sources.are_images(path) and inputs["high"] <= 1:
+        x = np.divide(x, 255, dtype=np.float32)
+    array_encoding.check_inputs(inputs, x, arrays.input_name, notes)
+    return NewData(encoded(Pair(x, y if labelled else None), inputs, target), carried, notes)
+
+
+def _array_file(path: Path, args: argparse.Namespace, inputs: dict[str, Any], target: dict[str, Any]) -> Arrays:
+    names = [args.inputs] if args.inputs else [inputs["name"], *sources.INPUT_NAMES]
+    arrays = sources.open_array_file(path, names, [target["name"], *sources.TARGET_NAMES])
+    if arrays is None:
+        raise DataError(
+            f"The model takes arrays of shape {tuple(inputs['shape'])}, but {path} is no .npz, .npy or HDF5."
+        )
+    return arrays
+
+
+def _image_shape(inputs: dict[str, Any]) -> list[int]:
+    shape = inputs["shape"]
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise DataError(f"The model takes samples of shape {tuple(shape)}, which are not grey or colour images.")
+    return shape
+
+
+def _from_table(args: argparse.Namespace, inputs: dict[str, Any], target: dict[str, Any], labelled: bool) -> NewData:
+    if args.data in sources.NAMED or sources.are_images(path := sources.existing(args.data)):
+        raise DataError(f"The model was trained on a table, but {args.data} is not one.")
+    names = [target["name"], *(column["name"] for column in inputs["columns"])]
+    table = Table(path, names, args.encoding, args.decimal, args.date_order, inputs["habits"])
+    x = encode_table(table, inputs["columns"])
+    if labelled:
+        y, rows = targets.encode_column(table, target)
+        return NewData(Part(Pair(x[rows], y[rows])), {}, table.notes)
+    rows = table.sheet.columns[0].rows
+    if gaps := int(rows[-1] - rows[0]) + 1 - len(rows):  # whoever pastes the output beside the table must know
+        first = rows[np.argmax(np.diff(rows) > 1)] + 1
+        table.notes.append(f"{gaps:,} row(s) without data get no prediction. The first is row {first}.")
+    kept = [table.sheet.column(name) for name in args.keep]
+    carried = {column.name: [column.cells[code] for code in column.codes] for column in kept}
+    return NewData(Part(Pair(x, None)), carried, table.notes)

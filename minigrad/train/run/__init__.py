@@ -1,0 +1,1 @@
+"""What a run writes and shows: its directory, checkpoints, log and display."""

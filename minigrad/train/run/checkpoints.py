@@ -1,0 +1,123 @@
+"""When a run is saved, which of its checkpoints stay, and what one holds beside the model and the optimizer."""
+
+import io
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from minigrad import checkpoint
+from minigrad.backend.arrays import Array
+from minigrad.checks import real_number, whole_number
+from minigrad.errors import ConfigError, FileError, StateError
+from minigrad.module import Module
+from minigrad.records import files, tags
+from minigrad.train.distributed import World
+from minigrad.train.run import reader as runs
+
+KIND = "learner"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """A run with a directory is saved after each epoch, and also `every_steps` updates or `every_seconds`.
+
+    It keeps the `last` so many checkpoints (None: all), and that of the `best` epoch. `best` is the name of a
+    metric such as "valid_accuracy", False for none, or True: the metric of early stopping if there is one, or else
+    "valid_loss", or "loss" where there is no validation data.
+    """
+
+    last: int | None = 2
+    best: bool | str = True
+    every_steps: int | None = None
+    every_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.last is not None:
+            whole_number(self, "last", self.last, least=0 if self.best else 1)
+        if not isinstance(self.best, bool | str):
+            raise ConfigError(f"Checkpoints needs best to be True, False or the name of a metric, not {self.best!r}.")
+        if self.every_steps is not None:
+            whole_number(self, "every_steps", self.every_steps)
+        if self.every_seconds is not None:
+            real_number(self, "every_seconds", self.every_seconds, least=0)
+
+    def _is_due(self, step: int, seconds_since_last: float) -> bool:
+        by_time = self.every_seconds is not None and seconds_since_last >= self.every_seconds
+        return by_time or (self.every_steps is not None and step % self.every_steps == 0)
+
+    def _prune(self, folder: Path, best_step: int | None, inside_epoch: bool) -> None:
+        """Delete what is no longer kept. A checkpoint from inside an epoch is there to resume from, so it stays."""
+        saved = runs.step_files(folder)
+        if self.last is not None:
+            last = max(self.last, inside_epoch or best_step not in saved)
+            for step in list(saved)[: max(0, len(saved) - last)]:
+                if not (self.best and step == best_step):
+                    saved[step].unlink(missing_ok=True)
+
+
+@dataclass
+class Place:
+    """Where a run stands: with the model, the optimizer and the random stream, all that it needs to go on exactly."""
+
+    step: int = 0
+    batch: int = 0  # finished in the epoch under way
+    history: list[dict[str, Any]] = field(default_factory=list)
+    lr: float = 0.0  # of the last update
+    epochs_before: int = 0  # of this Learner's earlier runs, so that a second `fit` shuffles anew
+    seeds: list[int | None] = field(default_factory=list)  # of the training and validation loaders
+    epoch_stream: list[int] = field(default_factory=list)  # the random stream when the epoch began
+    batching: dict[str, Any] = field(default_factory=dict)  # what the place within an epoch depends on
+    seconds: float = 0.0
+    epoch_seconds: float = 0.0
+    log_size: int = 0
+
+
+def save(path: Path, model: Module, optimizer: Any, place: Place, tally: dict[str, Array]) -> None:
+    """Write one atomic file, which `mg.load` reads too."""
+    record = {"kind": KIND, "version": VERSION, "place": json.dumps(asdict(place)), "tally": tally}
+    files.write(path, checkpoint.gather(model, optimizer) | {KIND: record})
+
+
+def resume(
+    folder: Path, model: Module, optimizer: Any, batching: Mapping[str, Any], note: Callable[[str], None]
+) -> tuple[Place, dict[str, Array]] | None:
+    """Restore the newest checkpoint that can be read, and return its place and tally. None if there is none."""
+    paths = list(runs.step_files(folder).values())
+    while paths:
+        path = paths.pop()
+        try:
+            contents = files.read(path)
+        except FileError as error:
+            if not paths:
+                raise
+            note(f"{error} Going on from the checkpoint before it.")
+            continue
+        with files.loading(path):
+            record = files.section(contents, KIND)
+            tags.check_tag(record, KIND, VERSION, "the run")
+            place = Place(**json.loads(tags.field(record, "place", str, "the run")))
+            _check_batching(place, batching, note)
+            checkpoint.restore(contents, model, optimizer)
+        return place, record["tally"]
+    return None
+
+
+def _check_batching(place: Place, now: Mapping[str, Any], note: Callable[[str], None]) -> None:
+    changes = [
+        f"{name} was {old} and is {now.get(name)}" for name, old in place.batching.items() if old != now.get(name)
+    ]
+    if changes and place.batch:
+        raise StateError(f"It stands inside an epoch, which must be finished as it was begun: {'; '.join(changes)}.")
+    if changes:
+        note(f"The run goes on with other settings: {'; '.join(changes)}.")
+
+
+def copy_from_rank_0(world: World, model: Module, optimizer: Any = None) -> None:
+    """Give every rank the weights of rank 0, and with an optimizer also its state and the random stream."""
+    if world.size > 1:
+        message = world.broadcast(b"" if world.rank else bytes(files.encode(checkpoint.gather(model, optimizer))))
+        if world.rank:
+            checkpoint.restore(files.decode(io.BytesIO(message), "the model of rank 0"), model, optimizer)

@@ -1,0 +1,142 @@
+"""Writing a run directory. One process at a time holds it, and it never passes to another run unasked."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from minigrad.backend.arrays import Array, to_numpy
+from minigrad.errors import FileError, MinigradError
+from minigrad.records.atomic import atomic_file, write_atomic
+from minigrad.train.run import reader as runs
+
+if sys.platform != "win32":
+    import fcntl
+
+
+class Directory:
+    """A run directory that this process has claimed."""
+
+    def __init__(self, path: Path, resume: bool, overwrite: bool) -> None:
+        self.path = path
+        self.checkpoints = path / runs.CHECKPOINTS
+        with self._writing():
+            path.mkdir(parents=True, exist_ok=True)
+            self._refuse_unasked(resume, overwrite)
+            self._lock = _locked(path / "lock")
+            try:
+                self._refuse_unasked(resume, overwrite)  # another run may have come and gone since the first look
+                if overwrite:
+                    (path / runs.LOG).unlink(missing_ok=True)
+                    self._remove_after(-1)
+                    for events in path.glob(f"{runs.TENSORBOARD}/events.out.tfevents.*"):
+                        events.unlink()
+                self.earlier = runs.read_settings(path) if resume and (path / runs.SETTINGS).exists() else {}
+            except BaseException:
+                self._lock.close()
+                raise
+        self._log: BinaryIO | None = None
+
+    def _refuse_unasked(self, resume: bool, overwrite: bool) -> None:
+        is_run = (self.path / runs.SETTINGS).exists()
+        ours = [self.path / runs.LOG, self.path / runs.MISTAKES, *self._step_files().keys()]
+        if overwrite or (resume and is_run) or not (is_run or any(path.exists() for path in ours)):
+            return
+        if resume and runs.step_files(self.checkpoints):  # as when only the checkpoints were copied here
+            return
+        raise FileError(
+            f"{self.path} already holds {'a run' if is_run else 'files under the names that a run uses'}. "
+            f"{'Go on with it with resume=True (--resume), replace' if is_run else 'Replace'} it with "
+            "overwrite=True (--overwrite), or choose another directory."
+        )
+
+    def _step_files(self) -> dict[Path, int]:
+        folders = self.checkpoints, self.path / runs.SNAPSHOTS
+        return {path: step for folder in folders for step, path in runs.step_files(folder).items()}
+
+    def _remove_after(self, last_step: int) -> None:
+        (self.path / runs.MISTAKES).unlink(missing_ok=True)
+        for path, step in self._step_files().items():
+            if step > last_step:  # a checkpoint that could not be read may still be worth something to its owner
+                keep = last_step > 0 and path.parent == self.checkpoints
+                path.replace(path.with_suffix(".unreadable")) if keep else path.unlink()
+        for leftover in self.checkpoints.glob(".step-*.tmp"):
+            leftover.unlink()
+
+    def begin(self, settings: Mapping[str, Any], step: int, log_size: int) -> None:
+        """Write the settings, and drop whatever a killed run wrote after the checkpoint that this one starts from."""
+        with self._writing():
+            write_atomic(self.path / runs.SETTINGS, json.dumps(as_json(settings), indent=2) + "\n")
+            self.checkpoints.mkdir(exist_ok=True)
+            self._remove_after(step)
+            log = self._log = (self.path / runs.LOG).open("a+b")
+            log.seek(0)
+            log.truncate(log.read(log_size).rfind(b"\n") + 1)
+            log.seek(0, os.SEEK_END)
+
+    def append(self, records: list[dict[str, Any]]) -> None:
+        """Add lines to the log, where a reader can see them at once."""
+        if self._log is not None and records:
+            with self._writing():
+                self._log.write("".join(json.dumps(as_json(record)) + "\n" for record in records).encode())
+                self._log.flush()
+
+    def synced_log_size(self) -> int:
+        """The length of the log, once all of it is on the disk. A checkpoint must not be ahead of its log."""
+        assert self._log is not None
+        with self._writing():
+            os.fsync(self._log.fileno())
+            return self._log.tell()
+
+    def write_mistakes(self, mistakes: dict[str, Array]) -> None:
+        with atomic_file(self.path / runs.MISTAKES) as file:
+            np.savez_compressed(file, **mistakes)  # type: ignore[arg-type]
+
+    def close(self) -> None:
+        if self._log is not None:
+            with suppress(OSError):  # a full disk has been reported by the write that met it
+                self._log.close()
+        self._lock.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if isinstance(error, MinigradError):
+                raise
+            cause = "it is a file, not a folder" if self.path.is_file() else error.strerror or error
+            raise FileError(f"Cannot write the run directory {self.path}: {cause}.") from error
+
+
+def _locked(path: Path) -> BinaryIO:
+    """A file whose lock lasts until it is closed or the process dies, however that happens."""
+    file = path.open("ab")
+    if sys.platform != "win32":
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise FileError(f"Another run is writing to {path.parent} right now. Choose another directory.") from None
+        except OSError:  # some network file systems have no locks
+            pass
+    return file
+
+
+def as_json(value: Any, nan: Any = None) -> Any:
+    """A value in JSON's own types. JSON has no NaN or infinity, so those become `nan`."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else nan
+    if isinstance(value, dict):
+        return {str(name): as_json(item, nan) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item, nan) for item in value]
+    if hasattr(value, "dtype"):
+        return as_json(to_numpy(value).tolist(), nan)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

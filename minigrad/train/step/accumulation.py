@@ -1,0 +1,100 @@
+"""Adding up the gradients of several batches, and of several ranks, so that they equal one large batch's."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy
+from minigrad.errors import StateError
+from minigrad.module import Module, walk
+from minigrad.ops.losses import reciprocal
+from minigrad.parameter import Buffer, Parameter
+from minigrad.train.distributed import World
+from minigrad.train.step.functions import TrainOutput
+from minigrad.train.tally import number
+from minigrad.trees import Grads, flatten, unflatten
+
+
+class Pool:
+    """Σ denominator · gradient over the batches of one update, and Σ denominator to divide it by.
+
+    A loss that is itself a sum (`summed`) needs neither the weighting nor the division.
+    """
+
+    def __init__(self, summed: bool) -> None:
+        self.summed = summed
+        self.grads: dict[str, Array] = {}
+        self.loss: Any = 0.0
+        self.weight: Any = 0.0
+        self.rows = 0
+
+    def add(self, out: TrainOutput[Any], rows: int) -> None:
+        weight = 1.0 if self.summed else number(rows if out.denominator is None else out.denominator)
+        for path, grad in flatten(out.grads).items():
+            share = grad * _factor(weight, grad)
+            if path in self.grads:
+                self.grads[path] += share
+            else:
+                self.grads[path] = share
+        self.loss = self.loss + number(out.loss) * weight
+        self.weight = self.weight + weight
+        self.rows += rows
+
+    def mean(self) -> tuple[Grads, Any]:
+        """The gradients and the loss. This uses the pool up."""
+        if self.summed:
+            return unflatten(self.grads), self.loss
+        scale = reciprocal(self.weight, self.weight)
+        for path, grad in self.grads.items():
+            self.grads[path] *= _factor(scale, grad)
+        return unflatten(self.grads), self.loss * scale
+
+
+def _factor(scale: Any, grad: Array) -> Any:
+    """A Python float takes on an array's dtype, but a device's double would turn the gradient into doubles."""
+    return scale.astype(grad.dtype) if on_gpu(scale) else scale
+
+
+class Exchange:
+    """Makes every rank's pool the pool of all ranks, in three messages: a header, the gradients, the statistics."""
+
+    def __init__(self, model: Module, world: World) -> None:
+        self.world = world
+        self.parameters = {path: member for path, member in walk(model) if isinstance(member, Parameter)}
+
+    def combine(self, pool: Pool, buffers: list[Buffer], before: list[Array]) -> None:
+        for path, grad in pool.grads.items():
+            if path not in self.parameters or grad.shape != self.parameters[path].shape:
+                raise StateError(f"The gradient {path!r} of shape {grad.shape} fits no parameter of the model.")
+        # A rank with no rows has no gradients, so the ranks first agree on which there are.
+        present = [path in pool.grads for path in self.parameters]
+        moved = [not (buffer.data == old).all() for buffer, old in zip(buffers, before, strict=True)]
+        header = self.world.sum(np.array([float(pool.loss), float(pool.weight), pool.rows, *present, *moved]))
+        share = pool.rows / max(header[2], 1)
+        pool.loss, pool.weight, pool.rows = float(header[0]), float(header[1]), int(header[2])
+
+        wanted = {path: p.data for (path, p), flag in zip(self.parameters.items(), header[3:], strict=False) if flag}
+        mine = [to_numpy(pool.grads.get(path, 0)) for path in wanted]
+        pool.grads = dict(zip(wanted, self._sums(mine, list(wanted.values())), strict=True))
+
+        flags = header[3 + len(present) :]
+        self._average([(buffer, old) for buffer, old, flag in zip(buffers, before, flags, strict=True) if flag], share)
+
+    def _average(self, moved: list[tuple[Buffer, Array]], share: float) -> None:
+        """Move each buffer by the mean of what the ranks moved it, weighted by their rows."""
+        changes = [(to_numpy(buffer.data).astype(np.float64) - to_numpy(old)) * share for buffer, old in moved]
+        for (buffer, old), change in zip(moved, self._sums(changes, changes), strict=True):
+            new = to_numpy(old) + change
+            buffer.data[...] = beside(new if old.dtype.kind == "f" else np.rint(new), old)
+
+    def _sums(self, arrays: list[Array], likes: list[Array]) -> list[Array]:
+        """The sums over all ranks, shaped and placed as `likes`. They travel as one flat array on the host."""
+        if not likes:
+            return []
+        flat = np.empty(sum(like.size for like in likes), np.result_type(*{like.dtype for like in likes}))
+        pieces = np.split(flat, np.cumsum([like.size for like in likes[:-1]], dtype=np.int64))
+        views = [piece.reshape(like.shape) for piece, like in zip(pieces, likes, strict=True)]
+        for view, array in zip(views, arrays, strict=True):
+            view[...] = array
+        self.world.sum(flat)
+        return [beside(view, like).astype(like.dtype, copy=False) for view, like in zip(views, likes, strict=True)]

@@ -1,0 +1,1 @@
+"""Tables with a line for each layer: `mg.summary` and `mg.explain`."""

@@ -1,0 +1,227 @@
+"""`mg.explain`: one training step, layer by layer."""
+
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from html import escape
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.backend.arrays import to_numpy
+from minigrad.describe import heading
+from minigrad.errors import InputTypeError
+from minigrad.module import Module
+from minigrad.nn.sequential import Sequential
+from minigrad.nn.taped import TapedTrace
+from minigrad.trees import Grads, flatten
+from minigrad.viz.layers import symptoms
+from minigrad.viz.layers.costs import trace_bytes
+from minigrad.viz.layers.equations import equations
+from minigrad.viz.layers.outline import label, outline
+from minigrad.viz.layers.recording import Visit, arrays, check_model, kind, record, taped_results
+from minigrad.viz.layers.symptoms import Flag, norm
+from minigrad.viz.text import NOTHING, Table, jupyter, listed, number, printable, scaled, shape_of, shape_text
+
+MOST_VALUES = 8  # an array with more is described, not listed
+MOST_STEPS = 24  # of a tape
+
+
+class LayerStep(NamedTuple):
+    """What happened in one call of one layer. The arrays are the step's own, on the model's device."""
+
+    path: str
+    module: Module  # inside any wrappers that only hand on
+    equations: str
+    x: Any
+    y: Any
+    trace: Any
+    dy: Any  # None where no gradient arrived
+    dx: Any
+    grads: Grads
+    flags: list[Flag]
+
+
+class _Block(NamedTuple):
+    title: str
+    lines: list[str]
+    flagged: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What `mg.explain` saw. Print it, or leave it at the end of a Jupyter cell."""
+
+    loss: float
+    grads: Grads
+    layers: list[LayerStep]  # in the order in which they began; the model itself comes first
+    flags: list[Flag]
+    _blocks: list[_Block]
+    _overview: Table
+
+    def __repr__(self) -> str:
+        blocks = ("\n    ".join(map(printable, [block.title, *block.lines])) for block in self._blocks)
+        return "\n\n".join([*blocks, self._overview.text()])
+
+    def _repr_html_(self) -> str:
+        html = self._overview.html()
+        for title, lines, flagged in self._blocks:
+            body = escape("\n".join(map(printable, lines)))
+            state = " open" * (flagged or len(self._blocks) <= 8)
+            html += jupyter(f"<details{state}><summary>{escape(printable(title))}</summary><pre>{body}</pre></details>")
+        return html
+
+
+def explain(
+    model: Module, x: Any, target: Any, loss: Callable[[Any, Any], tuple[Any, Any]], *, depth: int | None = None
+) -> Explanation:
+    """Run one training step without its update, and tell what each layer did.
+
+    That is its equations, what went in and came out, what its trace kept, and the gradients that came back.
+    Dead ReLUs, saturation, vanishing or exploding gradients and the first NaN are flagged. `depth` limits how many
+    levels of layers are shown, but not where flags are looked for. The model and the random stream do not change.
+    """
+    check_model("explain", model)
+    if isinstance(loss, type | Module) or not callable(loss):
+        raise InputTypeError(f"`explain(model, x, target, loss)` needs a loss such as losses.MSE(), not {loss!r}.")
+    values = []
+
+    def seed(y: Any) -> Any:
+        result = loss(y, target)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise InputTypeError(f"A loss returns (value, dy), but this one returned a {type(result).__name__}.")
+        values.append(float(to_numpy(result[0]).sum()))
+        return result[1]
+
+    with np.errstate(all="ignore"):  # an overflow is flagged where it happens
+        root = record(model, x, seed)
+        flags, kept = symptoms.diagnose(root), trace_bytes(root)
+        lines = outline(root, depth)
+        shown = {visit: line for line in lines for visit in line.visits}
+        visits = [visit for visit in root.descend() if visit in shown]
+        blocks = [_block(visit, flags[visit], kept) for visit in visits if not _is_bare(visit, shown[visit].opened)]
+        blocks.append(_loss_block(loss, target, values[0], root.dy))
+        rows = [_overview_row(visit, shown[visit].depth, flags[visit]) for visit in visits]
+
+    found = [flag for each in flags.values() for flag in each]
+    headings = ["Layer", "Kind", "Output", "RMS of y", "‖dy‖", "‖grads‖", "Flags"]
+    layers = [
+        LayerStep(v.path, v.module, _equations(v), v.x, v.y, v.trace, v.dy, v.dx, v.grads, flags[v]) for v in visits
+    ]
+    overview = Table(headings, "<<<>>><", rows, [f"The loss is {values[0]:.4g}.", *_verdict(found)])
+    return Explanation(values[0], root.grads, layers, found, blocks, overview)
+
+
+def _is_bare(visit: Visit, opened: bool) -> bool:
+    """A Sequential does nothing that its layers do not show."""
+    return opened and type(visit.module) is Sequential and len(visit.modules) == 1
+
+
+def _equations(visit: Visit) -> str:
+    steps = [str(result.op) for result in taped_results(visit)]
+    rest = f" and {len(steps) - MOST_STEPS} more" * (len(steps) > MOST_STEPS)
+    taped = f"On the tape: {', '.join(steps[:MOST_STEPS])}{rest}." * bool(steps)
+    return "\n".join(filter(None, [equations(visit.module), taped]))
+
+
+def _block(visit: Visit, flags: list[Flag], kept: dict[Visit, int]) -> _Block:
+    facts = [*_facts("x", visit.x), *_facts("y", visit.y), ("trace", _trace(visit, kept))]
+    if visit.went_back:
+        facts += [*_facts("dy", visit.dy), *_facts("dx", visit.dx)]
+        inside = tuple(f"{child.path}.".removeprefix(f"{visit.path}.") for child in visit.children)
+        for name, grad in flatten(visit.grads).items():
+            facts += [] if name.startswith(inside) else _facts(f"d{name}", grad)
+    else:
+        facts.append(("dy", "none arrived, so its `backprop` did not run"))
+    title = f"{visit.path or '(model)'}: {' around '.join(map(heading, visit.modules)).replace('()', '')}"
+    warnings = [f"! {flag.kind}: {flag.message}" for flag in flags]
+    return _Block(title, [*_wrapped(_equations(visit)), *_aligned(facts), *warnings], bool(flags))
+
+
+def _loss_block(loss: Any, target: Any, value: float, dy: Any) -> _Block:
+    facts = [*_facts("target", target), ("loss", f"{value:.4g}"), *_facts("dy", dy)]
+    mean = ["Both are divided by the count, for the mean."] * (getattr(loss, "reduction", "") == "mean")
+    known = hasattr(loss, "unreduced")
+    lines = [*_wrapped(equations(loss)), *mean] if known else []
+    return _Block(f"loss: {loss if known else getattr(loss, '__name__', type(loss).__name__)}", lines + _aligned(facts))
+
+
+def _wrapped(text: str) -> list[str]:
+    return [part for line in text.splitlines() for part in textwrap.wrap(line, 112)]
+
+
+def _aligned(facts: list[tuple[str, str]]) -> list[str]:
+    width = max(7, *(len(name) for name, _ in facts))
+    return [f"| {name:<{width}}  {text}" for name, text in facts]
+
+
+def _facts(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, tuple) and arrays(value):
+        for key, item in zip(getattr(value, "_fields", range(len(value))), value, strict=True):
+            yield from () if item is None else _facts(f"{name}[{key}]", item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _facts(f"{name}[{key}]", item)
+    else:
+        yield name, "none" if value is None else _described(value)
+
+
+def _described(value: Any) -> str:
+    try:
+        array = to_numpy(value)
+    except ValueError:  # a ragged list
+        return type(value).__name__
+    if array.dtype.kind not in "biuf":
+        return type(value).__name__
+    shape = f"{array.shape!s:<16}"
+    if array.size <= MOST_VALUES:
+        return f"{shape} {listed(array)}"
+    if array.dtype.kind != "f":
+        return f"{shape} {array.dtype} from {array.min()} to {array.max()}"
+    finite = array[np.isfinite(array)].astype(np.float64)
+    parts = []
+    if finite.size:
+        parts.append(f"mean {number(finite.mean()):<9} std {number(finite.std()):<9}")
+        parts.append(f"from {number(finite.min())} to {number(finite.max())}")
+    if (zeros := (array == 0).mean()) >= 0.01:
+        parts[-1] += f", {zeros:.0%} zeros"
+    if finite.size < array.size:
+        parts.append(f"({array.size - finite.size:,} not finite)")
+    return f"{shape} {' '.join(parts)}"
+
+
+def _trace(visit: Visit, kept: dict[Visit, int]) -> str:
+    trace, size = visit.trace, sum(kept[inner] for inner in visit.descend())
+    if isinstance(trace, TapedTrace):
+        return f"the tape: {scaled(size, 'B')}"
+    parts = []
+    named = trace._asdict().items() if hasattr(trace, "_asdict") else [("", trace)]
+    for name, item in named:
+        held = [array for array in arrays(item) if array.size]
+        if held and not hasattr(item, "shape"):
+            parts.append(f"{name} ({len(held)} array{'s' * (len(held) > 1)})".strip())
+        elif held or (name.endswith("key") and item is not None):
+            parts.append(f"{name} {item.shape if held else ''}".strip())
+    return f"{', '.join(parts)}: {scaled(size, 'B') if size else 'no new memory'}" if parts else "no arrays"
+
+
+def _overview_row(visit: Visit, depth: int, flags: list[Flag]) -> list[str]:
+    outputs = symptoms.floats(visit.y)[:1]
+    size = norm(outputs)
+    sizes = [size / outputs[0].size ** 0.5 if size else size, norm(visit.dy), norm(visit.grads)]
+    return [
+        *(label(visit.path, depth), kind(visit.modules), shape_text(shape_of(visit.y))),
+        *(NOTHING if size is None else number(size) for size in sizes),
+        ", ".join(dict.fromkeys(flag.kind for flag in flags)),
+    ]
+
+
+def _verdict(flags: list[Flag]) -> Iterator[str]:
+    if not flags:
+        yield "Nothing is flagged: no dead or saturated layer, and no gradient that vanishes or explodes."
+    for name in dict.fromkeys(flag.kind for flag in flags):
+        alike = [flag for flag in flags if flag.kind == name]
+        paths = [repr(path) if path else "the model" for path in dict.fromkeys(flag.path for flag in alike)]
+        where = ", ".join(paths[:6]) + f" and {len(paths) - 6} more" * (len(paths) > 6)
+        yield f"! {name} in {where}" + (f": {alike[0].message}" if len(alike) == 1 else ".")
+        yield f"  {symptoms.ADVICE[name]}"
