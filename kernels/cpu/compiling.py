@@ -1,7 +1,8 @@
 """Compiling at first use, and keeping the result on disk.
 
 Numba's cache notices a change to a function's own file only. Here the name of each cached function carries a digest
-of its file, of all that the file imports from this folder, and of the CPU, so an upgrade never runs stale code.
+of every file under `kernels/cpu` and of the CPU, so an upgrade never runs stale code. For a user's kernel the digest
+also covers its own file, and the files beside it that it imports with `from .name import`.
 """
 
 import contextlib
@@ -28,6 +29,8 @@ from .target import CPU, FEATURES
 
 # Kernels allocate nothing and raise nothing.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
+
+_TREE = Path(__file__).resolve().parent
 
 _unlinked: list[Callable[..., Any]] = []
 _linked: list[Any] = []  # keeps their machine code alive
@@ -124,6 +127,17 @@ def _renamed(function: Any, like: Callable[..., Any]) -> FunctionType:
 
 @functools.cache
 def _digest(source: Path) -> str:
+    if source.resolve().is_relative_to(_TREE):
+        return _tree_digest()
     text = source.read_text(encoding="utf-8")
-    imported = [_digest(source.with_name(f"{name}.py")) for name in re.findall(r"^from \.(\w+) import", text, re.M)]
-    return hashlib.sha256(repr((text, imported, CPU, FEATURES)).encode()).hexdigest()[:16]
+    imported = [source.with_name(f"{name}.py") for name in re.findall(r"^from \.(\w+) import", text, re.M)]
+    return _hash(text, [_digest(path) for path in imported if path.is_file()], _tree_digest())
+
+
+@functools.cache
+def _tree_digest() -> str:
+    return _hash([path.read_bytes() for path in sorted(_TREE.rglob("*.py")) if path.is_file()], CPU, FEATURES)
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -11,6 +11,28 @@ import pytest
 ROOT = Path(__file__).parents[3]
 RELU = "import numpy as np; from minigrad import nn; print(nn.ReLU()(np.float32([-1, 2])).tolist())"
 
+OWN_KERNEL = """
+import numpy as np
+from minigrad.kernels.cpu.launch import Task, kernel
+from minigrad.kernels.cpu.pointers import Floats
+from minigrad.kernels.cpu.product import DEPTH
+from .settings import OFFSET
+
+@kernel
+def fill(task: Task, y: Floats) -> None:
+    y[0] = DEPTH + OFFSET + 1000
+
+y = np.zeros(1, np.float32)
+fill(1, y)
+print(y[0])
+"""
+
+
+def edit(path, old, new):
+    text = path.read_text("utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new), "utf-8")
+
 
 @pytest.fixture
 def install(tmp_path):
@@ -51,9 +73,23 @@ def test_kernels_compile_once_and_never_run_stale_or_damaged(install, tmp_path):
     assert run(install, RELU, tmp_path) == ("[0.0, 2.0]", True)
 
     # The change is in a file that the kernel only imports, which Numba's own cache would miss.
-    source = install / "kernels" / "cpu" / "functions.py"
-    source.write_text(source.read_text("utf-8").replace("where(x < 0, 0, x)", "where(x < 0, 7, x)"), "utf-8")
+    edit(install / "kernels/cpu/functions.py", "where(x < 0, 0, x)", "where(x < 0, 7, x)")
     assert run(install, RELU, tmp_path) == ("[7.0, 2.0]", True)
+
+
+def test_a_kernel_outside_the_package_follows_its_own_files_and_the_whole_tree(install, tmp_path):
+    (install / "own").mkdir()
+    (install / "own/fill.py").write_text(OWN_KERNEL)
+    (install / "own/settings.py").write_text("OFFSET = 0")
+    assert run(install, "import own.fill", tmp_path) == ("1256.0", True)
+    assert run(install, "import own.fill", tmp_path) == ("1256.0", False)
+    for path, old, new, result in [
+        ("own/fill.py", "1000", "20000", "20256.0"),
+        ("own/settings.py", "0", "10", "20266.0"),
+        ("kernels/cpu/product.py", "DEPTH = 256", "DEPTH = 64", "20074.0"),
+    ]:
+        edit(install / path, old, new)
+        assert run(install, "import own.fill", tmp_path) == (result, True)
 
 
 def test_kernels_work_where_nothing_can_be_written(install, tmp_path):
