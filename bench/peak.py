@@ -8,10 +8,10 @@ import numpy as np
 
 import minigrad as mg
 from minigrad.backend.arrays import synchronize
-from minigrad.kernels.cpu.launch import Task, kernel
-from minigrad.kernels.cpu.pointers import Floats
-from minigrad.kernels.cpu.target import LANES
-from minigrad.kernels.cpu.vectors import load, store
+from minigrad.kernels.cpu.runtime.launch import Task, kernel
+from minigrad.kernels.cpu.runtime.pointers import Floats
+from minigrad.kernels.cpu.runtime.target import LANES
+from minigrad.kernels.cpu.simd.vectors import load, store
 from minigrad.ops.linear import add
 
 _CHAINS, _TURNS = 12, 500_000

@@ -13,18 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compiling import inline
-from .copying import copy, dot, transpose
 from .dropout import Draw, draw_of, factors
-from .functions import exp
-from .launch import Task, kernel, share, tasks_for
 from .layout import Shape, checked, dense, expect, replaces_op
-from .memory import Array, empty
-from .pointers import FLOATS, Floats, given, nothing, on_stack
-from .product import product
+from .matmul.product import product
+from .runtime.compiling import inline
+from .runtime.launch import Task, kernel, share, tasks_for
+from .runtime.memory import Array, empty
+from .runtime.pointers import FLOATS, Floats, given, nothing, on_stack
+from .runtime.target import LANES
+from .simd.copying import copy, dot, transpose
+from .simd.functions import exp
+from .simd.vectors import Vector, first, load, spread, store, where
 from .softmax import scale_by
-from .target import LANES
-from .vectors import Vector, first, load, spread, store, where
 
 BLOCK = 48  # queries at a time; a whole number of tiles and of cache lines
 _new_row = on_stack(FLOATS, BLOCK)
@@ -39,7 +39,7 @@ class Heads(NamedTuple):
     row: int
 
 
-class Problem(NamedTuple):
+class AttentionArgs(NamedTuple):
     q: Heads
     k: Heads
     v: Heads
@@ -64,13 +64,13 @@ def _at(array: Heads, head: int, heads: int, row: int) -> Floats:
 
 
 @inline
-def _seen(p: Problem, query: int) -> int:
+def _seen(p: AttentionArgs, query: int) -> int:
     """How many keys a query sees, or 1 if none."""
     return max(1, query + 1 + p.keys - p.queries) if p.causal else p.keys
 
 
 @inline
-def _products(p: Problem, head: int, top: int, rows: int, keys: int, scores: Floats, mask: Floats) -> None:
+def _products(p: AttentionArgs, head: int, top: int, rows: int, keys: int, scores: Floats, mask: Floats) -> None:
     """k · qᵀ for a block of queries, and the mask laid out likewise."""
     q, k = _at(p.q, head, p.heads, top), _at(p.k, head, p.heads, 0)
     product(keys, rows, p.size, k, p.k.row, 1, q, 1, p.q.row, scores, p.stride, nothing(), False)
@@ -79,7 +79,7 @@ def _products(p: Problem, head: int, top: int, rows: int, keys: int, scores: Flo
 
 
 @inline
-def _score(p: Problem, scores: Floats, mask: Floats, key: int, query: int) -> Vector:
+def _score(p: AttentionArgs, scores: Floats, mask: Floats, key: int, query: int) -> Vector:
     """Of one key, for the queries from `query` on."""
     score = load(scores + key * p.stride, LANES) * p.scale
     if given(p.mask.data):
@@ -89,12 +89,14 @@ def _score(p: Problem, scores: Floats, mask: Floats, key: int, query: int) -> Ve
 
 
 @inline
-def _kept(p: Problem, head: int, key: int, query: int) -> Vector:
+def _kept(p: AttentionArgs, head: int, key: int, query: int) -> Vector:
     return factors(p.draw, (head * p.queries + query) * p.keys + key, p.keys)
 
 
 @inline
-def _exponentiate(p: Problem, head: int, query: int, keys: int, scores: Floats, mask: Floats) -> tuple[Vector, Vector]:
+def _exponentiate(
+    p: AttentionArgs, head: int, query: int, keys: int, scores: Floats, mask: Floats
+) -> tuple[Vector, Vector]:
     """Turn a column of vectors into exp(score − peak), with dropout. Returns the peaks, and the sums before dropout."""
     peak, sums = spread(-math.inf), spread(0)
     for key in range(keys):
@@ -110,7 +112,7 @@ def _exponentiate(p: Problem, head: int, query: int, keys: int, scores: Floats, 
 
 
 @kernel
-def _forward(task: Task, p: Problem, y: Heads, logsumexp: Floats) -> None:
+def _forward(task: Task, p: AttentionArgs, y: Heads, logsumexp: Floats) -> None:
     blocks, peaks, sums = (p.queries + p.block - 1) // p.block, _new_row(), _new_row()
     scores, mask = task.scratch, task.scratch + p.keys * p.stride
     start, stop = share(task, p.batch * p.heads * blocks)
@@ -131,7 +133,9 @@ def _forward(task: Task, p: Problem, y: Heads, logsumexp: Floats) -> None:
 
 
 @kernel
-def _backward(task: Task, p: Problem, dy: Heads, y: Heads, logsumexp: Floats, dq: Heads, dk: Heads, dv: Heads) -> None:
+def _backward(
+    task: Task, p: AttentionArgs, dy: Heads, y: Heads, logsumexp: Floats, dq: Heads, dk: Heads, dv: Heads
+) -> None:
     size = p.keys * p.stride
     weights, dscores, mask, commons = task.scratch, task.scratch + size, task.scratch + 2 * size, _new_row()
     start, stop = share(task, p.batch * p.heads)
@@ -172,7 +176,9 @@ def _empty_heads(shape: Shape) -> Heads:
     return Heads(empty((batch, rows, heads, size)).transpose(0, 2, 1, 3), rows * heads * size, size, heads * size)
 
 
-def _problem(q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: float, draw: Draw) -> Problem:
+def _arguments(
+    q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: float, draw: Draw
+) -> AttentionArgs:
     expect(checked(q).ndim == checked(v).ndim == 4)
     (batch, heads, queries, size), (keys, value_size) = q.shape, v.shape[2:]
     added, shape = Heads(None, 0, 0, 0), (batch, heads, queries, keys)
@@ -184,10 +190,10 @@ def _problem(q: Array, k: Array, v: Array, mask: Array | None, causal: bool, sca
     arrays = _heads(q, q.shape), _heads(k, (batch, heads, keys, size)), _heads(v, (batch, heads, keys, value_size))
     block = min(queries, 32 if queries <= 128 else BLOCK)  # small blocks skip more of a short causal sequence
     stride = -(-block // LANES) * LANES
-    return Problem(*arrays, added, *shape, size, value_size, bool(causal), scale, draw, block, stride)
+    return AttentionArgs(*arrays, added, *shape, size, value_size, bool(causal), scale, draw, block, stride)
 
 
-def _work(p: Problem) -> int:
+def _work(p: AttentionArgs) -> int:
     return p.batch * p.heads * p.queries * p.keys * (8 + (p.size + p.value_size) // 8)
 
 
@@ -195,7 +201,7 @@ def _work(p: Problem) -> int:
 def attention(
     q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: float, dropout_p: float, dropout_key: int
 ) -> tuple[Array, Array]:
-    p = _problem(q, k, v, mask, causal, scale, draw_of(dropout_p, dropout_key))
+    p = _arguments(q, k, v, mask, causal, scale, draw_of(dropout_p, dropout_key))
     y, logsumexp = _empty_heads((*q.shape[:3], p.value_size)), empty(q.shape[:3])
     tasks = tasks_for(_work(p), p.batch * p.heads * -(-p.queries // p.block))
     _forward(tasks, p, y, logsumexp, scratch=2 * p.keys * p.stride)
@@ -216,7 +222,7 @@ def attention_backward(
     dropout_p: float,
     dropout_key: int,
 ) -> tuple[Array, Array, Array]:
-    p = _problem(q, k, v, mask, causal, scale, draw_of(dropout_p, dropout_key))
+    p = _arguments(q, k, v, mask, causal, scale, draw_of(dropout_p, dropout_key))
     y_shape = (*q.shape[:3], p.value_size)
     dq, dk, dv = _empty_heads(q.shape), _empty_heads(k.shape), _empty_heads(v.shape)
     kept = _heads(dy, y_shape), _heads(y, y_shape), dense(logsumexp, y_shape[:3])

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from .compiling import inline
-from .launch import Task, kernel, share_vectors, tasks_for
 from .layout import dense, replaces_op
-from .memory import Array, empty
-from .pointers import Floats, primitive
-from .target import LANES
-from .vectors import FLOAT_LANES, INT, INT_LANES, VECTOR, Vector, emit_spread, load, store, where
+from .runtime.compiling import inline
+from .runtime.launch import Task, kernel, share_vectors, tasks_for
+from .runtime.memory import Array, empty
+from .runtime.pointers import Floats, primitive
+from .runtime.target import LANES
+from .simd.vectors import FLOAT_LANES, INT, INT_LANES, VECTOR, Vector, emit_spread, load, store, where
 
 
 class Draw(NamedTuple):

@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from .compiling import inline, routine
-from .functions import ACTIVATIONS, ERF, GELU, RELU, activation, activation_backward
-from .launch import Task, kernel, share_vectors, tasks_for
 from .layout import channels_last, checked, dense, empty_channels_last, is_channels_last, register, replaces_op
-from .memory import Array, empty
-from .pointers import Floats
-from .target import LANES
-from .vectors import load, store
+from .runtime.compiling import inline, routine
+from .runtime.launch import Task, kernel, share_vectors, tasks_for
+from .runtime.memory import Array, empty
+from .runtime.pointers import Floats
+from .runtime.target import LANES
+from .simd.functions import ACTIVATIONS, ERF, GELU, RELU, activation, activation_backward
+from .simd.vectors import load, store
 
 _COST = 4  # of an exponential, in simple operations, as far as memory lets it show
 

@@ -1,16 +1,16 @@
 """Ids: their range check, and the rows of a table that they pick.
 
-Backward, each task owns a stretch of the table and reads all the ids, so no two threads add to one row, and a
+Backward, each task owns a slice of the table and reads all the ids, so no two threads add to one row, and a
 repeated id is summed in the same order on every run.
 """
 
 import numpy as np
 
-from .copying import add_to, clear, copy
-from .launch import Task, kernel, share, tasks_for
 from .layout import dense, expect, replaces_op
-from .memory import INT64, Array, empty
-from .pointers import Floats, Indices
+from .runtime.launch import Task, kernel, share, tasks_for
+from .runtime.memory import INT64, Array, empty
+from .runtime.pointers import Floats, Indices
+from .simd.copying import add_to, clear, copy
 
 
 @kernel
@@ -30,7 +30,7 @@ def check_indices(indices: Array, size: int, ignore_index: int | None) -> int:
     # With none to ignore, 0 stands in: ignoring an id that is in range lets no wrong one through.
     _count(1, indices, indices.size, size, ignore_index or 0, result)
     kept = result.item()
-    expect(kept >= 0 and size >= 1)  # the reference words the error
+    expect(kept >= 0 and size >= 1)  # the reference raises the error
     return indices.size if ignore_index is None else kept
 
 

@@ -1,7 +1,7 @@
-"""The checks in front of every kernel: each array is float32, has the shape expected, and lies as the kernel reads it.
+"""The checks in front of every kernel: each array is float32, in the shape and the memory order expected.
 
-An array that lies otherwise is copied. Anything else (another dtype, a wrong shape, no elements) is declined, and
-the reference op then computes it or complains.
+An array in another order is copied. Anything else (another dtype, a wrong shape, no elements) is declined, and
+the reference op then computes it or raises the error.
 
 Images are kept channels-last in memory, where a pixel's channels fill vectors. Callers get a transposed view,
 which is NCHW to them at no cost.
@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy import ndarray
 
-from .copying import add_to, copy, transpose
-from .launch import Task, kernel, share, share_vectors, tasks_for
-from .memory import FLOAT, Array, empty
-from .pointers import Floats
+from .runtime.launch import Task, kernel, share, share_vectors, tasks_for
+from .runtime.memory import FLOAT, Array, empty
+from .runtime.pointers import Floats
+from .simd.copying import add_to, copy, transpose
 
 F = TypeVar("F", bound=Callable[..., Any])
 Shape = tuple[int, ...]
@@ -56,7 +56,7 @@ def expect(condition: object) -> None:
 
 
 def checked(x: Any, shape: Shape | None = None, dtype: np.dtype[Any] = FLOAT) -> Array:
-    """`x` as it lies."""
+    """`x` itself, in any memory order."""
     if not isinstance(x, ndarray) or x.dtype != dtype or not x.size or (shape is not None and x.shape != shape):
         raise Declined
     return x

@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from .compiling import inline
 from .elementwise import alike
-from .functions import exp, sigmoid
-from .launch import Task, kernel, share_vectors, tasks_for
 from .layout import expect, register
-from .memory import Array
-from .pointers import Floats
-from .target import LANES
-from .vectors import Vector, load, magnitude, store, where
+from .runtime.compiling import inline
+from .runtime.launch import Task, kernel, share_vectors, tasks_for
+from .runtime.memory import Array
+from .runtime.pointers import Floats
+from .runtime.target import LANES
+from .simd.functions import exp, sigmoid
+from .simd.vectors import Vector, load, magnitude, store, where
 
 LEAKY_RELU, RELU6, HARDSIGMOID, HARDSWISH, ELU, MISH = range(6)
 

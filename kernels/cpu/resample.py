@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .launch import Task, kernel, share, tasks_for
 from .layout import dense, expect, replaces_op
-from .memory import Array, empty
-from .pointers import Floats, Indices
-from .target import LANES
-from .vectors import load, spread, store
+from .runtime.launch import Task, kernel, share, tasks_for
+from .runtime.memory import Array, empty
+from .runtime.pointers import Floats, Indices
+from .runtime.target import LANES
+from .simd.vectors import load, spread, store
 
 
 class Terms(NamedTuple):

@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .compiling import inline
-from .copying import clear
-from .functions import exp
-from .launch import Task, kernel, share, tasks_for
 from .layout import Declined, checked, dense, expect, replaces_op
-from .memory import INT64, Array, empty
-from .pointers import Doubles, Floats, Indices, given
-from .target import LANES
-from .vectors import first, largest, load, spread, store, total, where
+from .runtime.compiling import inline
+from .runtime.launch import Task, kernel, share, tasks_for
+from .runtime.memory import INT64, Array, empty
+from .runtime.pointers import Doubles, Floats, Indices, given
+from .runtime.target import LANES
+from .simd.copying import clear
+from .simd.functions import exp
+from .simd.vectors import first, largest, load, spread, store, total, where
 
 _COST = 8  # simple operations a number
 _LARGEST = float(np.finfo(np.float32).max)
@@ -166,6 +166,6 @@ def mean_cross_entropy(logits: Array, labels: Array, ignore_index: int) -> tuple
     shares, dlogits = np.empty(tasks), empty(shape)
     _cross_entropy(tasks, rows, size, logits, dense(labels, (rows,), INT64), ignore_index, 0.0, None, shares, dlogits)
     mean = sum(shares.tolist())
-    if not mean < _LARGEST:  # it may come of a label out of range, for which the reference has the words
+    if not mean < _LARGEST:  # it may come of a label out of range, for which the reference raises the error
         raise Declined
     return np.float32(mean), dlogits

@@ -1,7 +1,8 @@
 """CUDA kernels. `KERNELS` maps the name of a reference op to its replacement.
 
 Each NAME.cu holds kernels and opens with their idea. NAME.py beside it allocates their results and launches them
-through `launcher.py`. Matrix products go to cuBLAS, by CuPy's `@`. Nothing here waits for the device, but `notes.take`.
+through `launcher.py`. Matrix products go to cuBLAS, by CuPy's `@`.
+Nothing here waits for the device, but `error_flag.take`.
 """
 
 from collections.abc import Callable

@@ -2,9 +2,9 @@
 //
 // The host uploads a table with a slot for each parameter: its arrays, its own learning rate, and the first of the
 // chunks that it is cut into. A block takes one chunk, and finds its slot by binary search. No update runs while
-// there is a note of a fault. The host works out each 1 - beta, which in float32 would lose half its digits.
+// the error flag is set. The host works out each 1 - beta, which in float32 would lose half its digits.
 #include "common.cuh"
-#include "notes.cuh"
+#include "error_flag.cuh"
 
 struct Slot {
     i64 first_chunk;
@@ -38,9 +38,9 @@ __device__ inline float decayed_grad(const Slot& slot, i64 i, float decay) {
     return decay == 0.0f ? slot.grad[i] : slot.grad[i] + decay * slot.weight[i];
 }
 
-extern "C" __global__ void sgd(const Slot* slots, int count, i64 chunk, const i64* note, float momentum, float decay,
+extern "C" __global__ void sgd(const Slot* slots, int count, i64 chunk, const i64* flag, float momentum, float decay,
                                bool nesterov) {
-    if (note[NOTE_KIND] != ALL_WELL) return;
+    if (flag[FLAG_KIND] != NO_FAULT) return;
     for_each_in_chunk(slots, count, chunk, [=](const Slot& slot, i64 i) {
         float direction = decayed_grad(slot, i, decay);
         if (slot.velocity) {
@@ -60,9 +60,9 @@ __device__ inline float blend_into(float& average, float value, Blend blend) {
     return average = blend.old_share * average + blend.new_share * value;
 }
 
-extern "C" __global__ void adam(const Slot* slots, int count, i64 chunk, const i64* note, Blend first, Blend second,
+extern "C" __global__ void adam(const Slot* slots, int count, i64 chunk, const i64* flag, Blend first, Blend second,
                                 float eps, float decay, bool decoupled) {
-    if (note[NOTE_KIND] != ALL_WELL) return;
+    if (flag[FLAG_KIND] != NO_FAULT) return;
     for_each_in_chunk(slots, count, chunk, [=](const Slot& slot, i64 i) {
         float grad = decayed_grad(slot, i, decoupled ? 0.0f : decay), weight = slot.weight[i];
         float mean = blend_into(slot.mean[i], grad, first);
@@ -72,9 +72,9 @@ extern "C" __global__ void adam(const Slot* slots, int count, i64 chunk, const i
     });
 }
 
-extern "C" __global__ void rmsprop(const Slot* slots, int count, i64 chunk, const i64* note, Blend blend, float eps,
+extern "C" __global__ void rmsprop(const Slot* slots, int count, i64 chunk, const i64* flag, Blend blend, float eps,
                                    float decay, float momentum) {
-    if (note[NOTE_KIND] != ALL_WELL) return;
+    if (flag[FLAG_KIND] != NO_FAULT) return;
     for_each_in_chunk(slots, count, chunk, [=](const Slot& slot, i64 i) {
         float grad = decayed_grad(slot, i, decay);
         float square = blend_into(slot.square[i], grad * grad, blend);

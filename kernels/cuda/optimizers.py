@@ -9,8 +9,8 @@ from typing import Any
 import cupy
 import numpy as np
 
+from .error_flag import flag
 from .launcher import FLOAT32, THREADS, Array, Grid, Source
-from .notes import note
 
 SOURCE = Source("optimizers.cu")
 
@@ -52,7 +52,7 @@ def sgd_step(
     gains = [1.0 if step == 1 else 1 - dampening for step in steps]
     kept = [0.0 if step == 1 else momentum for step in steps]
     table = _table(grads, weights, velocities, None, None, lrs, gains, kept)
-    return SOURCE.launch("sgd", *table, note(), momentum, weight_decay, nesterov)
+    return SOURCE.launch("sgd", *table, flag(), momentum, weight_decay, nesterov)
 
 
 def adam_step(
@@ -73,7 +73,7 @@ def adam_step(
     gains = [1 / (1 - beta1**step) for step in steps]
     corrections = [(1 - beta2**step) ** -0.5 for step in steps]
     table = _table(grads, weights, None, means, squares, lrs, gains, corrections)
-    return SOURCE.launch("adam", *table, note(), (beta1, 1 - beta1), (beta2, 1 - beta2), eps, weight_decay, decoupled)
+    return SOURCE.launch("adam", *table, flag(), (beta1, 1 - beta1), (beta2, 1 - beta2), eps, weight_decay, decoupled)
 
 
 def rmsprop_step(
@@ -91,7 +91,7 @@ def rmsprop_step(
     if not _suit(grads, weights, squares, means, velocities):
         return NotImplemented
     table = _table(grads, weights, velocities, means, squares, lrs, 0, 0)
-    return SOURCE.launch("rmsprop", *table, note(), (alpha, 1 - alpha), eps, weight_decay, momentum)
+    return SOURCE.launch("rmsprop", *table, flag(), (alpha, 1 - alpha), eps, weight_decay, momentum)
 
 
 def squared_norm(arrays: Arrays) -> Array:

@@ -43,7 +43,7 @@ extern "C" __global__ void softmax_backward(const float* dy, const float* y, flo
 }
 
 // The loss and its gradient at once. The scale comes from `scale_on_device` where there is one, as when it depends on
-// how many labels are ignored. A label that is out of range counts as ignored here: its check has left a note.
+// how many labels are ignored. A label that is out of range counts as ignored here: its check has set the flag.
 extern "C" __global__ void cross_entropy(const float* logits, const i64* labels, float* losses, float* dlogits,
                                          i64 rows, i64 columns, i64 ignored, float scale,
                                          const float* scale_on_device) {

@@ -1,13 +1,13 @@
 """Noticing a bad label or a loss that is not finite, without waiting for the GPU.
 
 To test a number on the host, the host must wait for every launch before it. So inside `deferred` the test runs on
-the device and leaves a note there. From the step that left it, updates change nothing; the host learns of it at its
-next `read`.
+the device and sets an error flag there. From the step that set it, updates change nothing; the host learns of it at
+its next `read`.
 
     with faults.deferred(step):
-        loss, grads = ...               # `check_indices` notes a bad label
+        loss, grads = ...               # `check_indices` flags a bad label
         faults.watch_loss(loss)
-        optimizer.step(model, grads)    # changes no weight once there is a note
+        optimizer.step(model, grads)    # changes no weight once the flag is set
     ...
     fault = faults.read()               # a few times a second, and before leaving the loop
 """
@@ -24,7 +24,7 @@ from typing import Literal, NamedTuple
 from minigrad.backend.arrays import Array, on_gpu, xp
 from minigrad.errors import BackendError, InputTypeError, MinigradError
 
-_NOTES = "minigrad.kernels.cuda.notes"
+_ERROR_FLAG = "minigrad.kernels.cuda.error_flag"
 _MIXED = re.compile(
     r"Unsupported type <class 'numpy\.ndarray'>|Implicit conversion to a NumPy array"
     r"|cupy\.\S*ndarray\S*, got numpy\.ndarray|numpy\.ndarray (to cupy\.|cannot be used for fill)"
@@ -43,13 +43,13 @@ class Fault(NamedTuple):
     size: int
 
 
-def _notes() -> ModuleType:
-    return importlib.import_module(_NOTES)
+def _error_flag() -> ModuleType:
+    return importlib.import_module(_ERROR_FLAG)
 
 
 @contextmanager
 def deferred(step: int) -> Iterator[None]:
-    """Inside the block, checks of device arrays leave a note under the number `step`, and neither wait nor raise."""
+    """Inside the block, checks of device arrays neither wait nor raise: they set the error flag, with `step`."""
     token = _step.set(step)
     try:
         yield
@@ -58,43 +58,43 @@ def deferred(step: int) -> Iterator[None]:
 
 
 def watch_indices(indices: Array, size: int, ignore_index: int | None = None) -> int | Array | None:
-    """Note an index outside [0, size) other than `ignore_index`, and count those that are not ignored.
+    """Flag an index outside [0, size) other than `ignore_index`, and count those that are not ignored.
 
     None means that the caller must check for itself: the array is on the host, or this is outside `deferred`.
     """
     step = _step.get()
     if step is None or not on_gpu(indices):
         return None
-    return _notes().watch_indices(indices, size, ignore_index, step)
+    return _error_flag().watch_indices(indices, size, ignore_index, step)
 
 
 def watch_loss(value: Array | float) -> bool:
-    """Note a loss that is NaN or infinite. False means that the caller must check for itself."""
+    """Flag a loss that is NaN or infinite. False means that the caller must check for itself."""
     step = _step.get()
     if step is None or not on_gpu(value):
         return False
-    _notes().watch_loss(value, step)
+    _error_flag().watch_loss(value, step)
     return True
 
 
 def read() -> Fault | None:
-    """Wait for the GPU, then report the note and clear it, so that updates count again. Free where none is in use."""
-    note = _notes().take() if _NOTES in sys.modules else None
-    return None if note is None else Fault(*note)
+    """Wait for the GPU, then read the error flag and clear it, so that updates count again. Free without a GPU."""
+    fields = _error_flag().take() if _ERROR_FLAG in sys.modules else None
+    return None if fields is None else Fault(*fields)
 
 
 @contextmanager
 def undone_after_fault(arrays: Iterable[Array]) -> Iterator[None]:
-    """If there is a note, undo what the block wrote to `arrays`: for update rules in plain array code.
+    """If the error flag is set, undo what the block wrote to `arrays`: for update rules in plain array code.
 
-    The optimizers' kernels look at the note themselves. Costs nothing on the host or outside `deferred`.
+    The optimizers' kernels look at the flag themselves. Costs nothing on the host or outside `deferred`.
     """
     before = [] if _step.get() is None else [(array, array.copy()) for array in arrays if on_gpu(array)]
     yield
     if before:
-        raised = _notes().raised()
+        is_set = _error_flag().is_set()
         for array, old in before:
-            xp(array).copyto(array, old, where=raised)
+            xp(array).copyto(array, old, where=is_set)
 
 
 def explain_mixed_devices(error: Exception) -> None:

@@ -9,8 +9,8 @@ from minigrad.backend import cuda
 
 def describe() -> dict[str, Any]:
     """The backends, the CPU as the kernels see it, the threads and the cache of compiled kernels."""
-    target = importlib.import_module("minigrad.kernels.cpu.target")
-    folder = importlib.import_module("minigrad.kernels.cpu.compiling").cache_folder()
+    target = importlib.import_module("minigrad.kernels.cpu.runtime.target")
+    folder = importlib.import_module("minigrad.kernels.cpu.runtime.compiling").cache_folder()
     files = [path for path in folder.rglob("*.nb[ci]") if path.is_file()] if folder else []
     return {
         "backends": {"numpy": "available", "cpu": "available", "cuda": cuda.why_unavailable() or "available"},

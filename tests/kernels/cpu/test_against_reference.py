@@ -10,7 +10,8 @@ import pytest
 import minigrad as mg
 from minigrad.backend.dispatch import REFERENCES
 from minigrad.kernels import host
-from minigrad.kernels.cpu import KERNELS, memory
+from minigrad.kernels.cpu import KERNELS
+from minigrad.kernels.cpu.runtime import memory
 from tests.kernels.cpu.cases import CASES, reference
 from tests.kernels.cpu.draw import Draw
 from tests.kernels.cpu.guarded import guarded_copy, guarded_empty

@@ -15,7 +15,7 @@ OWN_KERNEL = """
 import numpy as np
 from minigrad.kernels.cpu.launch import Task, kernel
 from minigrad.kernels.cpu.pointers import Floats
-from minigrad.kernels.cpu.product import DEPTH
+from minigrad.kernels.cpu.matmul.product import DEPTH
 from .settings import OFFSET
 
 @kernel
@@ -73,7 +73,7 @@ def test_kernels_compile_once_and_never_run_stale_or_damaged(install, tmp_path):
     assert run(install, RELU, tmp_path) == ("[0.0, 2.0]", True)
 
     # The change is in a file that the kernel only imports, which Numba's own cache would miss.
-    edit(install / "kernels/cpu/functions.py", "where(x < 0, 0, x)", "where(x < 0, 7, x)")
+    edit(install / "kernels/cpu/simd/functions.py", "where(x < 0, 0, x)", "where(x < 0, 7, x)")
     assert run(install, RELU, tmp_path) == ("[7.0, 2.0]", True)
 
 
@@ -86,7 +86,7 @@ def test_a_kernel_outside_the_package_follows_its_own_files_and_the_whole_tree(i
     for path, old, new, result in [
         ("own/fill.py", "1000", "20000", "20256.0"),
         ("own/settings.py", "0", "10", "20266.0"),
-        ("kernels/cpu/product.py", "DEPTH = 256", "DEPTH = 64", "20074.0"),
+        ("kernels/cpu/matmul/product.py", "DEPTH = 256", "DEPTH = 64", "20074.0"),
     ]:
         edit(install / path, old, new)
         assert run(install, "import own.fill", tmp_path) == (result, True)
@@ -95,6 +95,7 @@ def test_a_kernel_outside_the_package_follows_its_own_files_and_the_whole_tree(i
 def test_kernels_work_where_nothing_can_be_written(install, tmp_path):
     # A file in the place of each folder stops even root, whom permissions would not.
     (tmp_path / "home").touch()
-    (install / "kernels" / "cpu" / "__pycache__").touch()
+    for package in list((install / "kernels" / "cpu").rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
     assert run(install, RELU, tmp_path / "home") == ("[0.0, 2.0]", True)
     assert not list(tmp_path.rglob("*.nb[ci]"))

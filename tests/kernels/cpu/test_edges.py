@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from minigrad.kernels.cpu import KERNELS, winograd
+from minigrad.kernels.cpu import KERNELS
+from minigrad.kernels.cpu.conv import winograd
 from tests.kernels.cpu.cases import CASES
 from tests.kernels.cpu.draw import Draw
 from tests.kernels.cpu.guarded import guarded_copy

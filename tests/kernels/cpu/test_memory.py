@@ -5,7 +5,8 @@ import pytest
 
 import minigrad as mg
 from minigrad import losses, nn, optim
-from minigrad.kernels.cpu import KERNELS, memory
+from minigrad.kernels.cpu import KERNELS
+from minigrad.kernels.cpu.runtime import memory
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from minigrad.kernels.cpu import target
+from minigrad.kernels.cpu.runtime import target
 
 SETTINGS = {
     "AVX-512": {},
@@ -17,7 +17,7 @@ SETTINGS = {
 # A CPU without AVX-512 cannot run its instructions. It can run its tiles and masks, which LLVM cuts into what it has.
 WIDEN = """
 import importlib.util
-spec = importlib.util.spec_from_file_location("minigrad.kernels.cpu.target", "kernels/cpu/target.py")
+spec = importlib.util.spec_from_file_location("minigrad.kernels.cpu.runtime.target", "kernels/cpu/runtime/target.py")
 wide = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(wide)
 wide.NAME, wide.LANES, wide.REGISTERS, wide.CPU = "AVX-512", 16, 32, wide.CPU + ", widened"
@@ -25,7 +25,7 @@ wide.NAME, wide.LANES, wide.REGISTERS, wide.CPU = "AVX-512", 16, 32, wide.CPU + 
 PROGRAM = """
 import sys, pytest
 {prepare}
-from minigrad.kernels.cpu.vectors import NAME
+from minigrad.kernels.cpu.simd.vectors import NAME
 assert NAME == {name!r}, NAME
 sys.exit(pytest.main(["-qx", "-pno:cacheprovider", "tests/kernels/cpu/test_against_reference.py", "-kmatches"]))
 """

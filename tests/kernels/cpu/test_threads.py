@@ -9,7 +9,7 @@ import pytest
 import minigrad as mg
 from minigrad import losses, nn, optim
 from minigrad.kernels.cpu import KERNELS
-from minigrad.kernels.cpu.target import X86
+from minigrad.kernels.cpu.runtime.target import X86
 
 
 def new_model():

@@ -44,5 +44,5 @@ def test_bad_arguments_are_refused():
 def test_the_names_of_activations_and_faults_stand_in_the_order_of_their_enums():
     elementwise = family("elementwise")
     assert "{ " + ", ".join(elementwise.ACTIVATIONS).upper() + " }" in elementwise.SOURCE.code
-    notes = family("notes")
-    assert ", ".join(f"BAD_{kind.upper()}" for kind in notes.KINDS[1:]) + " }" in notes.SOURCE.code
+    error_flag = family("error_flag")
+    assert ", ".join(f"BAD_{kind.upper()}" for kind in error_flag.KINDS[1:]) + " }" in error_flag.SOURCE.code

@@ -192,7 +192,7 @@ def test_outside_fit_a_bad_label_or_id_is_an_error_at_once(gpu):
         assert faults.read() is None
 
 
-def test_the_first_note_stands_until_it_is_read(gpu):
+def test_the_first_fault_stands_until_it_is_read(gpu):
     labels = mg.asarray(np.tile([0, -100, 4], 100))
     with faults.deferred(6):
         assert faults.watch_indices(labels, 5, -100) == 200

@@ -1,0 +1,1 @@
+"""Sliding windows: direct, depthwise and Winograd convolution, and pooling."""

@@ -1,0 +1,1 @@
+"""Matrix products, from the register tile up to the dense layer."""

@@ -1,0 +1,1 @@
+"""BatchNorm, GroupNorm, InstanceNorm, LayerNorm and RMSNorm."""

@@ -1,0 +1,1 @@
+"""Optimizer steps, all the parameters of a model to a kernel."""

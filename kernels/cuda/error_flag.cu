@@ -1,0 +1,31 @@
+// The checks that set the error flag. Of all threads that find a fault, one wins an atomic swap and writes the details.
+#include "common.cuh"
+#include "error_flag.cuh"
+
+__device__ inline void set_flag(i64* flag, FaultKind kind, i64 step, i64 index, i64 size) {
+    if (atomicCAS((u64*)&flag[FLAG_KIND], (u64)NO_FAULT, (u64)kind) != (u64)NO_FAULT) return;
+    flag[FLAG_STEP] = step;
+    flag[FLAG_INDEX] = index;
+    flag[FLAG_SIZE] = size;
+}
+
+// With `kept`, the grid must be one block, which passes over `ignored` and counts the others.
+extern "C" __global__ void watch_indices(const i64* indices, i64 count, i64 size, i64 ignored, i64* kept, i64 step,
+                                         i64* flag) {
+    i64 mine = 0;
+    FOR_EACH(i, count) {
+        i64 index = indices[i];
+        if (kept && index == ignored) continue;
+        mine++;
+        if (index < 0 || index >= size) set_flag(flag, BAD_LABEL, step, index, size);
+    }
+    if (!kept) return;
+    i64 all = row_sum(mine);
+    if (threadIdx.x == 0) *kept = all;
+}
+
+extern "C" __global__ void watch_loss(const float* losses, i64 count, i64 step, i64* flag) {
+    FOR_EACH(i, count) {
+        if (!isfinite(losses[i])) set_flag(flag, BAD_LOSS, step, 0, 0);
+    }
+}
