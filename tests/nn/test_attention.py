@@ -1,5 +1,6 @@
 """Attention, masks, positions and transformer blocks."""
 
+import copy
 import tracemalloc
 
 import numpy as np
@@ -8,9 +9,9 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from minigrad.errors import ConfigError, InputTypeError, ShapeError
-from minigrad.operands import leaves
 from minigrad.ops import attention as ops
 from minigrad.ops.random import dropout
+from tests.nn.arrays import assert_same, snapshot
 
 X, MEMORY = np.split(np.random.default_rng(1).standard_normal((2, 12, 8)).astype(np.float32), [5], 1)
 
@@ -60,7 +61,13 @@ def test_the_reference_never_holds_all_scores():
 def test_large_scores_do_not_overflow(backend):
     layer = nn.MultiheadAttention(8, 2)
     y, trace = layer.traced_forward(100 * X)
-    assert all(np.isfinite(mg.to_numpy(array)).all() for array in leaves((y, layer.backprop(trace, X))))
+    got = y, layer.backprop(trace, X)
+    with mg.use_backend("numpy"):
+        layer = copy.deepcopy(layer).astype(np.float64)
+        y, trace = layer.traced_forward(100 * X.astype(np.float64))
+        expected = y, layer.backprop(trace, X.astype(np.float64))
+    assert all(np.isfinite(array).all() for array in snapshot(expected).values())
+    assert_same(got, expected, tolerance=1e-2)  # float32 holds scores of 10⁴ to only three decimals
 
 
 @pytest.mark.parametrize("rotary", [False, True])

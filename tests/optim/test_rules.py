@@ -123,9 +123,15 @@ def test_muon_steps_have_singular_values_near_one(rng):
 
 def test_centered_rmsprop_survives_a_steady_gradient(backend):
     model, optimizer = Weights(w=np.zeros(50, np.float32)), optim.RMSprop(alpha=0.5, centered=True)
-    for _ in range(60):
-        optimizer.step(model, {"w": np.linspace(0.1, 3, 50, dtype=np.float32)})
-    assert np.isfinite(value(model.w)).all()
+    grad = np.linspace(0.1, 3, 50, dtype=np.float32)
+    for t in range(1, 61):
+        before = value(model.w).copy()
+        optimizer.step(model, {"w": grad})
+        moved = before - value(model.w)
+        if t <= 8:  # the variance is g²·αᵗ·(1 − αᵗ)
+            np.testing.assert_allclose(moved, 0.01 / np.sqrt(0.5**t * (1 - 0.5**t)), rtol=1e-3)
+        # Later it rounds to zero or below, and only eps bounds the step.
+        assert np.all((moved > 0) & (moved <= 1.001 * 0.01 * grad / 1e-8))
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,11 @@ def test_step_refuses_a_nan_in_the_data_and_can_go_on():
     with pytest.raises(train.DivergenceError, match=r"step 2.*layer '0'.*batch itself holds NaN"):
         run.step(bad, y)
     assert_same_weights(run.model, before)
-    assert np.isfinite(run.step(x, y))
+    mg.seed(0)
+    undisturbed = learner()
+    undisturbed.step(x, y)
+    assert run.step(x, y) == undisturbed.step(x, y)
+    assert_same_weights(run.model, undisturbed.model)
 
 
 def test_a_rate_that_is_far_too_high_leaves_finite_checkpoints(backend, tmp_path):
@@ -78,7 +82,8 @@ def test_a_rate_that_is_far_too_high_leaves_finite_checkpoints(backend, tmp_path
     with pytest.raises(train.DivergenceError, match="lower learning rate"):
         run.fit(data.Loader((x, x), 25), epochs=50, progress=False)
     run.restore("last")
-    assert all(np.isfinite(weight).all() for weight in run.model.state_dict().values())
+    largest = np.max([np.abs(weight).max() for weight in run.model.state_dict().values()])
+    assert 1e6 < largest < np.inf  # of an epoch on the way to the overflow, not the first weights
 
 
 def test_weights_that_overflow_are_never_saved(tmp_path):
