@@ -7,18 +7,18 @@ from minigrad import errors, init, random
 from minigrad.backend.arrays import asarray, to_numpy, xp
 from minigrad.backend.choice import get_backend, set_backend, use_backend
 from minigrad.backend.threads import get_num_threads, set_num_threads
+from minigrad.core.guards import no_such_name as _no_such_name
+from minigrad.core.module import Module, inference
+from minigrad.core.parameter import Buffer, Parameter
+from minigrad.core.trees import flatten, unflatten
 from minigrad.errors import GradientError, MinigradError
-from minigrad.hints import no_such_name as _no_such_name
-from minigrad.module import Module, inference
-from minigrad.parameter import Buffer, Parameter
 from minigrad.random import seed
-from minigrad.trees import flatten, unflatten
 
 if TYPE_CHECKING:
     from minigrad import autodiff, data, losses, metrics, nn, onnx, optim, schedule, train, viz
     from minigrad.autodiff import Tensor, grad, jacobian, value_and_grad, vjp
+    from minigrad.autodiff.gradcheck import gradcheck
     from minigrad.checkpoint import load, save
-    from minigrad.finite_differences import gradcheck
     from minigrad.timing import profile, timeit
     from minigrad.train import Learner, TrainOutput
     from minigrad.viz import explain, summary
@@ -37,7 +37,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["Tensor", "grad", "jacobian", "value_and_grad", "vjp"], "autodiff"),
     **dict.fromkeys(["load", "save"], "checkpoint"),
-    "gradcheck": "finite_differences",
+    "gradcheck": "autodiff.gradcheck",
     **dict.fromkeys(["profile", "timeit"], "timing"),
     **dict.fromkeys(["Learner", "TrainOutput"], "train"),
     **dict.fromkeys(["explain", "summary"], "viz"),

@@ -5,16 +5,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad import random, state
+from minigrad import random
 from minigrad.backend.arrays import Array, to_numpy
+from minigrad.core import state_dict
+from minigrad.core.module import Module, walk
+from minigrad.core.parameter import Owned
+from minigrad.core.trees import join
 from minigrad.errors import ConfigError, InputTypeError, StateError
-from minigrad.module import Module, walk
 from minigrad.optim.base import BaseOptimizer
-from minigrad.parameter import Owned
 from minigrad.records import files, foreign
 from minigrad.records.atomic import PathLike, as_path, atomic_file
 from minigrad.records.tags import Record, check_tag, count, field
-from minigrad.trees import join
 
 Optimizers: TypeAlias = BaseOptimizer | Mapping[str, BaseOptimizer]  # several go by the path of the child they step
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
@@ -58,7 +59,7 @@ def load(
     optimizer: Optimizers | None = None,
     strict: bool = True,
     rename: Rename | None = None,
-) -> state.LoadReport:
+) -> state_dict.LoadReport:
     """Load a file of `save`, or any safetensors or npz file. If anything is wrong, nothing changes.
 
     The random stream returns only with an optimizer.
@@ -102,10 +103,10 @@ def restore(
     optimizer: Optimizers | None = None,
     strict: bool = True,
     rename: Rename | None = None,
-) -> state.LoadReport:
+) -> state_dict.LoadReport:
     """Check what `files.read` returned against the model and the optimizers, and only then change them."""
     weights = files.section(contents, "model")
-    assignments, report = state.match(walk(model), _renamed(weights, rename), strict)
+    assignments, report = state_dict.match(walk(model), _renamed(weights, rename), strict)
     loads = []
     for name, (child, one) in _paired(model, optimizer).items():
         if isinstance(optimizer, Mapping):
@@ -116,13 +117,13 @@ def restore(
         loads.append(one._prepare_load(_with_paths(record, name, rename, known), child))
     stream = None if optimizer is None else _read_stream(files.section(contents, "random"))
 
-    state.assign(assignments)
+    state_dict.assign(assignments)
     for finish in loads:
         finish()
     if stream is not None:
         random.set_state(stream)
     left_out = [name for name in weights if _new_name(name, rename) is None]
-    return state.LoadReport(report.missing, report.unused + left_out)
+    return state_dict.LoadReport(report.missing, report.unused + left_out)
 
 
 def _as_model(model: Any) -> Module:

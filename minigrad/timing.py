@@ -11,9 +11,9 @@ import numpy as np
 from minigrad.backend.arrays import is_float, on_gpu, synchronize, xp
 from minigrad.backend.choice import get_backend
 from minigrad.backend.dispatch import kernels
+from minigrad.core.module import Module
+from minigrad.core.trees import leaves, map_leaves
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.module import Module
-from minigrad.operands import leaves, map_leaves
 from minigrad.viz.layers.costs import trace_bytes
 from minigrad.viz.layers.outline import Line, label, outline, uncounted
 from minigrad.viz.layers.recording import check_model, kind, record, undisturbed

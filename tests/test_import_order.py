@@ -10,9 +10,7 @@ ROOT = Path(__file__).parents[1]
 
 # Each part of minigrad may import only those before it.
 ORDER = [
-    "kernels", "errors", "hints", "backend", "ops", "records",
-    "trees", "random", "init", "operands", "parameter", "state", "describe", "module",
-    "checks", "inspection", "finite_differences",
+    "kernels", "errors", "backend", "ops", "records", "random", "init", "core", "trees",
     "autodiff", "nn", "losses", "schedule", "optim", "checkpoint",
     "data", "metrics", "train", "onnx", "viz", "timing", "cli", "__main__",
 ]  # fmt: skip

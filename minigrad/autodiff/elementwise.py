@@ -10,9 +10,10 @@ from minigrad.autodiff.overrides import OVERRIDES, override
 from minigrad.autodiff.pairs import Pair, pair
 from minigrad.autodiff.tensor import FOLLOWED, Tensor, made, value
 from minigrad.backend.arrays import Array, as_features, beside, is_float, xp
-from minigrad.operands import Operand, leaves
+from minigrad.core.operand import Operand
+from minigrad.core.parameter import operand
+from minigrad.core.trees import leaves
 from minigrad.ops import activations, arithmetic, linear
-from minigrad.parameter import operand
 
 # Their results are truths or whole numbers, which have no gradient.
 EXACT = (

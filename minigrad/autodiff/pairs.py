@@ -8,9 +8,9 @@ import numpy as np
 from minigrad.autodiff.overrides import OVERRIDES
 from minigrad.autodiff.tensor import FOLLOWED, Step, Tensor, as_array, made
 from minigrad.backend.arrays import is_float, together, xp
+from minigrad.core.operand import Operand
+from minigrad.core.parameter import operand
 from minigrad.errors import InputTypeError, UnsupportedError
-from minigrad.operands import Operand
-from minigrad.parameter import operand
 
 Function = Callable[..., Any]
 

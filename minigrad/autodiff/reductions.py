@@ -13,8 +13,8 @@ from minigrad.autodiff.pairs import Function, Pair, pair
 from minigrad.autodiff.shapes import broadcast_to, concatenate, reshape
 from minigrad.autodiff.tensor import value
 from minigrad.backend.arrays import xp
+from minigrad.core.trees import map_leaves
 from minigrad.errors import UnsupportedError
-from minigrad.operands import map_leaves
 from minigrad.ops import reductions as ops
 
 

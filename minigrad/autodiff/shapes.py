@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from minigrad.autodiff.elementwise import array_like
 from minigrad.autodiff.overrides import OVERRIDES, override
 from minigrad.autodiff.pairs import Function, pair
+from minigrad.core.trees import leaves, with_leaves
 from minigrad.errors import ShapeError, UnsupportedError
-from minigrad.operands import leaves, with_leaves
 from minigrad.ops import shapes as ops
 
 _reshape = pair(ops.reshape, lambda dy, y, x, shape: ops.reshape(dy, x.shape))

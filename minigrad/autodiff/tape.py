@@ -9,11 +9,11 @@ from minigrad.autodiff.pairs import filled
 from minigrad.autodiff.tensor import PARAMETER, Step, Tensor, made, value
 from minigrad.backend.arrays import Array, is_float
 from minigrad.backend.faults import explain_mixed_devices
+from minigrad.core.module import Module, inference, walk
+from minigrad.core.operand import Recorder, recorder
+from minigrad.core.parameter import Owned, Parameter, operand
+from minigrad.core.trees import Grads, flatten, leaves, map_leaves, unflatten, with_leaves
 from minigrad.errors import ShapeError, StateError
-from minigrad.module import Module, inference, walk
-from minigrad.operands import Recorder, leaves, map_leaves, recorder, with_leaves
-from minigrad.parameter import Owned, Parameter, operand
-from minigrad.trees import Grads, flatten, unflatten
 
 
 class Tape:

@@ -13,8 +13,8 @@ from numpy.typing import DTypeLike
 
 from minigrad.autodiff.overrides import OVERRIDES, run_override
 from minigrad.backend.arrays import Array, as_features, beside, on_gpu, xp
+from minigrad.core.operand import CREATORS, Operand, create_beside, recorder
 from minigrad.errors import InputTypeError, ShapeError, StateError, UnsupportedError
-from minigrad.operands import CREATORS, Operand, create_beside, recorder
 from minigrad.ops.linear import add
 from minigrad.ops.shapes import broadcast_backward, broadcasts
 

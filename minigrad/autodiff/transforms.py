@@ -10,10 +10,10 @@ from minigrad.autodiff.pairs import Function
 from minigrad.autodiff.tape import Tape, run_on, seeds
 from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate, made, refuse_nesting, value
 from minigrad.backend.arrays import as_features, is_float, xp
+from minigrad.core.module import Module
+from minigrad.core.parameter import Parameter
+from minigrad.core.trees import leaves, map_leaves, with_leaves
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, UnsupportedError
-from minigrad.module import Module
-from minigrad.operands import leaves, map_leaves, with_leaves
-from minigrad.parameter import Parameter
 
 Argnums = int | tuple[int, ...]
 

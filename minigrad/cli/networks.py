@@ -10,8 +10,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from minigrad.core.module import Module
 from minigrad.errors import ConfigError, MinigradError, MissingFileError
-from minigrad.module import Module
 from minigrad.nn.activations import ReLU
 from minigrad.nn.batch_norm import BatchNorm2d
 from minigrad.nn.conv import Conv2d

@@ -18,11 +18,11 @@ import numpy as np
 from minigrad import checkpoint, random
 from minigrad.cli import networks
 from minigrad.cli.options import print_notes
+from minigrad.core.module import Module
 from minigrad.data.opening import reading
 from minigrad.data.tables.features import width
 from minigrad.data.targets import output_count
 from minigrad.errors import FileError, MissingFileError
-from minigrad.module import Module
 from minigrad.records.atomic import PathLike, as_path, atomic_file, write_atomic
 from minigrad.train.run import reader as runs
 

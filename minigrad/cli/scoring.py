@@ -8,8 +8,8 @@ import numpy as np
 from minigrad import losses, metrics
 from minigrad.backend.arrays import to_numpy
 from minigrad.cli.datasets.problem import Part
+from minigrad.core.module import Module
 from minigrad.data.targets import unscale
-from minigrad.module import Module
 
 BATCH_SIZE = 256
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, xp
-from minigrad.checks import real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
 from minigrad.errors import ShapeError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.checks import whole_number
+from minigrad.core.arguments import whole_number
 from minigrad.data.opening import reading
 from minigrad.errors import ConfigError, DataError, MissingFileError, import_extra
 from minigrad.records.atomic import PathLike, as_path

@@ -8,7 +8,7 @@ import numpy as np
 from minigrad import random
 from minigrad.backend.arrays import Array, asarray
 from minigrad.backend.choice import get_backend
-from minigrad.checks import whole_number
+from minigrad.core.arguments import whole_number
 from minigrad.data.batch import arrays_of, map_arrays, stack, take
 from minigrad.data.prefetch import prefetched
 from minigrad.data.sources import Collate, InMemory, Pass, source_of

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from minigrad.hints import no_such_name
+from minigrad.core.guards import no_such_name
 from minigrad.losses.base import Loss
 from minigrad.losses.classes import NLL, CrossEntropy
 from minigrad.losses.probabilities import BCE, BCEWithLogits, KLDiv

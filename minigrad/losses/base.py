@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from minigrad.backend.arrays import Array, as_features, asarray, to_numpy
-from minigrad.describe import heading
+from minigrad.core.operand import Operand
+from minigrad.core.printing import heading
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, UnsupportedError
-from minigrad.operands import Operand
 from minigrad.ops.losses import reciprocal
 
 

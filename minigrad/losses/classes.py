@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array, as_features, beside, on_gpu, xp
-from minigrad.checks import real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
 from minigrad.errors import ConfigError, InputTypeError, ShapeError
 from minigrad.losses.base import Loss, fixed_weights, required
 from minigrad.ops.fused import mean_cross_entropy

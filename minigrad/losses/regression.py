@@ -3,7 +3,7 @@
 from typing import Any
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.checks import real_number
+from minigrad.core.arguments import real_number
 from minigrad.errors import ConfigError
 from minigrad.losses.base import Loss, paired
 from minigrad.ops.losses import huber

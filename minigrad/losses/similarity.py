@@ -4,7 +4,7 @@ from math import prod
 from typing import Any
 
 from minigrad.backend.arrays import Array, as_features, on_gpu, xp
-from minigrad.checks import real_number
+from minigrad.core.arguments import real_number
 from minigrad.errors import InputTypeError, LabelError, ShapeError
 from minigrad.losses.base import Loss, required
 from minigrad.ops.losses import cosine_similarity, p_norm

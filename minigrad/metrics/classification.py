@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.checks import real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
 from minigrad.errors import ConfigError, ShapeError
 from minigrad.metrics.labels import Classification, Rows
 

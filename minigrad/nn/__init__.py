@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from minigrad.hints import no_such_name
-from minigrad.module import Module
+from minigrad.core.guards import no_such_name
+from minigrad.core.module import Module
 from minigrad.nn.activations import (
     ELU,
     GELU,

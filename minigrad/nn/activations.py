@@ -1,12 +1,11 @@
 """Activations: layers without parameters that change each number by itself. `ops.activations` has the calculus."""
 
 from minigrad.backend.arrays import Array, as_features
-from minigrad.checks import real_number
+from minigrad.core.arguments import one_of, real_number
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, InputTrace, OutputTrace, as_gradient
-from minigrad.nn.settings import one_of
 from minigrad.ops import activations as ops
-from minigrad.trees import Grads
 
 
 class Activation(Deterministic):

@@ -4,9 +4,12 @@ from typing import Any, NamedTuple
 
 from minigrad import init, random
 from minigrad.backend.arrays import Array, xp
-from minigrad.checks import locate, real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.checks import locate
+from minigrad.core.module import Module
+from minigrad.core.parameter import Parameter, data_of
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, ShapeError
-from minigrad.module import Module
 from minigrad.nn import cache
 from minigrad.nn.linear import Linear
 from minigrad.nn.masks import additive_mask
@@ -15,8 +18,6 @@ from minigrad.nn.positions import RotaryPositions
 from minigrad.nn.sequence_checks import as_sequence, check_batch_first, repack, tuple_size, unpack
 from minigrad.ops.attention import attention, attention_backward, merge_heads, merge_qkv, split_heads
 from minigrad.ops.linear import linear, linear_backward
-from minigrad.parameter import Parameter, data_of
-from minigrad.trees import Grads
 
 _SEPARATE = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 

@@ -6,14 +6,15 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from minigrad.backend.arrays import Array, as_features
-from minigrad.checks import locate, real_number, shape_error, whole_number
+from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.checks import locate, shape_error
+from minigrad.core.module import Module
+from minigrad.core.parameter import Buffer, data_of
+from minigrad.core.trees import Grads
 from minigrad.errors import ShapeError
-from minigrad.module import Module
 from minigrad.nn.parts import affine_grads, as_gradient, ones, zeros
 from minigrad.nn.shape_checks import check_channels, check_rank
 from minigrad.ops import norm as ops
-from minigrad.parameter import Buffer, data_of
-from minigrad.trees import Grads
 
 
 class BatchTooSmallError(ShapeError):

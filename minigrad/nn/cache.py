@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array
-from minigrad.checks import child_module
+from minigrad.core.checks import child_module
+from minigrad.core.module import Module
 from minigrad.errors import ShapeError, StateError
-from minigrad.module import Module
 
 _OTHER_MODEL = "This KVCache was filled by another model. Start each sequence with a new nn.KVCache()."
 

@@ -2,15 +2,16 @@
 
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features
-from minigrad.checks import check_last_axis, real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.checks import check_last_axis
+from minigrad.core.parameter import Parameter
+from minigrad.core.trees import Grads
 from minigrad.nn.parts import Deterministic, InputTrace, ShapeTrace, as_gradient, ones, shape_trace, zeros
 from minigrad.nn.shape_checks import check_channels
 from minigrad.ops import gates as ops
 from minigrad.ops.activations import leaky_relu
 from minigrad.ops.channels import per_channel
 from minigrad.ops.shapes import broadcast_backward
-from minigrad.parameter import Parameter
-from minigrad.trees import Grads
 
 
 def _features(layer: Deterministic, x: Array, parameter: Parameter) -> Array:

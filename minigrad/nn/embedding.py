@@ -7,15 +7,16 @@ import numpy as np
 
 from minigrad import init
 from minigrad.backend.arrays import Array, beside
-from minigrad.checks import locate, whole_number
+from minigrad.core.arguments import whole_number
+from minigrad.core.checks import locate
+from minigrad.core.module import Module
+from minigrad.core.parameter import Parameter
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, LabelError
-from minigrad.module import Module
 from minigrad.nn.parts import as_gradient
 from minigrad.nn.sequence_checks import as_integers
 from minigrad.ops.embedding import embedding, embedding_backward
 from minigrad.ops.indices import check_indices
-from minigrad.parameter import Parameter
-from minigrad.trees import Grads
 
 
 class EmbeddingTrace(NamedTuple):

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array
 from minigrad.backend.choice import get_backend
-from minigrad.module import Module
+from minigrad.core.module import Module
+from minigrad.core.parameter import data_of
+from minigrad.core.trees import Grads
 from minigrad.nn.activations import GELU, ReLU, Sigmoid, SiLU, Tanh
 from minigrad.nn.batch_norm import BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d
 from minigrad.nn.linear import Linear
@@ -17,8 +19,6 @@ from minigrad.nn.parts import affine_grads, as_gradient
 from minigrad.nn.pool import MaxPool, MaxPool1d, MaxPool2d, MaxPool3d
 from minigrad.nn.wrappers import LR
 from minigrad.ops import fused as ops
-from minigrad.parameter import data_of
-from minigrad.trees import Grads
 
 _ACTIVATIONS: dict[type | None, str] = {ReLU: "relu", Sigmoid: "sigmoid", Tanh: "tanh", GELU: "gelu", SiLU: "silu"}
 _POOL_AFTER: dict[type | None, type] = {BatchNorm1d: MaxPool1d, BatchNorm2d: MaxPool2d, BatchNorm3d: MaxPool3d}

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.checks import locate, shape_error
+from minigrad.core.checks import locate, shape_error
+from minigrad.core.trees import Grads
 from minigrad.errors import InputTypeError
 from minigrad.nn.parts import Deterministic, as_gradient
 from minigrad.nn.sequence_checks import as_lengths, as_sequence, repack, tuple_size, unpack
-from minigrad.trees import Grads
 
 
 class LastStepTrace(NamedTuple):

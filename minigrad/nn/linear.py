@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features
-from minigrad.checks import check_dy, check_last_axis, whole_number
-from minigrad.module import Module
+from minigrad.core.arguments import whole_number
+from minigrad.core.checks import check_dy, check_last_axis
+from minigrad.core.module import Module
+from minigrad.core.parameter import Parameter, data_of
+from minigrad.core.trees import Grads
 from minigrad.ops.linear import linear, linear_backward
-from minigrad.parameter import Parameter, data_of
-from minigrad.trees import Grads
 
 
 class LinearTrace(NamedTuple):

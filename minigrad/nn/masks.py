@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, xp
-from minigrad.checks import locate, shape_error
+from minigrad.core.checks import locate, shape_error
+from minigrad.core.module import Module
 from minigrad.errors import InputTypeError
-from minigrad.module import Module
 
 
 class Mask(NamedTuple):

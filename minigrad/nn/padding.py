@@ -5,13 +5,14 @@ from numbers import Real
 from typing import ClassVar
 
 from minigrad.backend.arrays import Array, as_features
-from minigrad.checks import shape_error, whole_number
+from minigrad.core.arguments import whole_number
+from minigrad.core.checks import shape_error
+from minigrad.core.module import Module
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
-from minigrad.module import Module
 from minigrad.nn.parts import Deterministic, ShapeTrace, as_gradient, shape_trace
 from minigrad.ops.pad import pad, pad_backward
 from minigrad.ops.windows import Padding
-from minigrad.trees import Grads
 
 _LONGEST_CROP = 2**31
 

@@ -5,16 +5,16 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import locate
+from minigrad.core.arguments import axis_number, one_of
+from minigrad.core.checks import locate
+from minigrad.core.module import Module
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, ShapeError
-from minigrad.module import Module
 from minigrad.nn.parts import adopt, as_gradient
-from minigrad.nn.settings import axis_number, one_of
 from minigrad.nn.shape_checks import find_axis
 from minigrad.ops.linear import add
 from minigrad.ops.shapes import split
 from minigrad.ops.windows import Sizes
-from minigrad.trees import Grads
 
 
 class ParallelTrace(NamedTuple):

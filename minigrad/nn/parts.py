@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import check_dy, child_module
+from minigrad.core.checks import check_dy, child_module
+from minigrad.core.module import Module
+from minigrad.core.parameter import Parameter
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
-from minigrad.module import Module
 from minigrad.ops.windows import Sizes
-from minigrad.parameter import Parameter
-from minigrad.trees import Grads
 
 
 class InputTrace(NamedTuple):

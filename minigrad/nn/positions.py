@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import check_last_axis, real_number, shape_error, whole_number
+from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.checks import check_last_axis, shape_error
+from minigrad.core.parameter import Parameter
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.cache import first_position
 from minigrad.nn.parts import Deterministic, as_gradient
 from minigrad.nn.sequence_checks import as_sequence
 from minigrad.ops.positions import rotate, waves
-from minigrad.parameter import Parameter
-from minigrad.trees import Grads
 
 
 class PositionsTrace(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from minigrad import random
 from minigrad.backend.arrays import Array
+from minigrad.core.trees import Grads
 from minigrad.nn.wrappers import Wrapper
-from minigrad.trees import Grads
 
 
 class RecomputeTrace(NamedTuple):

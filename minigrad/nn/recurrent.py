@@ -4,17 +4,17 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from minigrad import init, random
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import locate, real_number, shape_error, whole_number
+from minigrad.core.arguments import one_of, real_number, whole_number
+from minigrad.core.checks import locate, shape_error
+from minigrad.core.module import Module
+from minigrad.core.parameter import Parameter, data_of
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.module import Module
 from minigrad.nn.cache import is_caching
 from minigrad.nn.parts import as_gradient
 from minigrad.nn.sequence_checks import as_lengths, as_sequence, check_batch_first, repack, tuple_size, unpack
-from minigrad.nn.settings import one_of
 from minigrad.ops import recurrent as ops
 from minigrad.ops.random import dropout
-from minigrad.parameter import Parameter, data_of
-from minigrad.trees import Grads
 
 State: TypeAlias = tuple[Array, ...]  # (h,) or (h, c), each (B, H)
 Weights: TypeAlias = tuple[Any, Any, Any, Any]  # the arrays of _KINDS; the biases may be None

@@ -5,14 +5,14 @@ from math import prod
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import check_dy, shape_error, whole_number
+from minigrad.core.arguments import axis_number, whole_number
+from minigrad.core.checks import check_dy, shape_error
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic
-from minigrad.nn.settings import axis_number
 from minigrad.nn.shape_checks import find_axis
 from minigrad.ops.channels import reshape
 from minigrad.ops.windows import Sizes
-from minigrad.trees import Grads
 
 
 class IdentityTrace(NamedTuple):

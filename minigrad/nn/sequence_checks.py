@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array, as_features, beside, on_gpu, to_numpy
-from minigrad.checks import check_last_axis, locate, shape_error
+from minigrad.core.checks import check_last_axis, locate, shape_error
+from minigrad.core.module import Module
 from minigrad.errors import ConfigError, InputTypeError, LabelError, ShapeError
-from minigrad.module import Module
 from minigrad.ops.indices import check_indices
 
 

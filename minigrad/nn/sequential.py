@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from minigrad.checks import child_module
+from minigrad.core.checks import child_module
+from minigrad.core.module import Module
+from minigrad.core.parameter import Buffer
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
-from minigrad.module import Module
 from minigrad.nn.fusion import stages
 from minigrad.nn.parts import adopt
 from minigrad.nn.wrappers import Frozen
-from minigrad.parameter import Buffer
-from minigrad.trees import Grads
 
 Step: TypeAlias = tuple[str, Any, Any]  # a name, the layer (or the fused layers) that ran, and its trace
 

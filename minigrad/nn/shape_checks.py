@@ -1,8 +1,8 @@
 """Checks that an input has the axes, channels and spatial size that a layer needs."""
 
 from minigrad.backend.arrays import Array
-from minigrad.checks import shape_error
-from minigrad.module import Module
+from minigrad.core.checks import shape_error
+from minigrad.core.module import Module
 from minigrad.ops.windows import Padding, Sizes, output_size, spans
 
 LAYOUTS = {0: "(B, C)", 1: "(B, C, L)", 2: "(B, C, H, W)", 3: "(B, C, D, H, W)"}

@@ -1,13 +1,12 @@
 """Layers that turn scores into probabilities."""
 
 from minigrad.backend.arrays import Array, as_features
-from minigrad.checks import real_number
+from minigrad.core.arguments import axis_number, real_number
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, OutputTrace, as_gradient
-from minigrad.nn.settings import axis_number
 from minigrad.nn.shape_checks import find_axis
 from minigrad.ops.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
-from minigrad.trees import Grads
 
 
 class Softmax(Deterministic):

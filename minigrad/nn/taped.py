@@ -8,11 +8,11 @@ from minigrad.autodiff.tape import Tape, run_on, seeds
 from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate, made
 from minigrad.autodiff.tensor import value as array_of
 from minigrad.backend.arrays import beside, is_float, on_gpu
+from minigrad.core.module import Module, walk
+from minigrad.core.operand import Operand, recorder
+from minigrad.core.parameter import Parameter, operand
+from minigrad.core.trees import Grads, leaves, map_leaves
 from minigrad.errors import UnsupportedError
-from minigrad.module import Module, walk
-from minigrad.operands import Operand, leaves, map_leaves, recorder
-from minigrad.parameter import Parameter, operand
-from minigrad.trees import Grads
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from minigrad import random
 from minigrad.backend.arrays import Array
-from minigrad.checks import child_module, real_number, whole_number
-from minigrad.module import Module
+from minigrad.core.arguments import one_of, real_number, whole_number
+from minigrad.core.checks import child_module
+from minigrad.core.module import Module
+from minigrad.core.trees import Grads
 from minigrad.nn.activations import GELU, ReLU, SiLU
 from minigrad.nn.attention import MultiheadAttention
 from minigrad.nn.dropout import Dropout
@@ -16,10 +18,8 @@ from minigrad.nn.parts import as_gradient
 from minigrad.nn.positions import RotaryPositions
 from minigrad.nn.sequence_checks import as_sequence, check_batch_first, repack, tuple_size, unpack
 from minigrad.nn.sequential import Sequential
-from minigrad.nn.settings import one_of
 from minigrad.ops.linear import add
 from minigrad.ops.random import dropout
-from minigrad.trees import Grads
 
 Run: TypeAlias = Callable[[Module, Any], tuple[Any, Any]]  # a child and its input -> its output and its trace
 

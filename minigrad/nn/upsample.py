@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigrad.backend.arrays import Array, as_features
-from minigrad.checks import real_number, shape_error, whole_number
+from minigrad.core.arguments import one_of, real_number, whole_number
+from minigrad.core.checks import shape_error
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, ShapeTrace, as_gradient, shape_trace
-from minigrad.nn.settings import one_of
 from minigrad.nn.shape_checks import check_rank
 from minigrad.ops import resample as ops
 from minigrad.ops.windows import Sizes
-from minigrad.trees import Grads
 
 _RANKS = {"nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}
 

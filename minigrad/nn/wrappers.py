@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from minigrad import module as contract
 from minigrad.backend.arrays import Array, as_features
-from minigrad.checks import child_module, locate, real_number
+from minigrad.core import module as contract
+from minigrad.core.arguments import real_number
+from minigrad.core.checks import child_module, locate
+from minigrad.core.module import Applyer, Module, hand_over
+from minigrad.core.parameter import Owned
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, ShapeError
-from minigrad.module import Applyer, Module, hand_over
 from minigrad.ops.linear import add
-from minigrad.parameter import Owned
-from minigrad.trees import Grads
 
 
 class Wrapper(Module):

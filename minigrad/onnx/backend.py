@@ -11,10 +11,10 @@ from onnx.backend import base
 from minigrad.backend import cuda
 from minigrad.backend.arrays import to_numpy
 from minigrad.backend.choice import get_backend, use_backend
+from minigrad.core.trees import map_leaves
 from minigrad.errors import ConfigError, InputTypeError, MinigradError
 from minigrad.onnx.importer.translation import translate
 from minigrad.onnx.loading import instantiate
-from minigrad.operands import map_leaves
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from minigrad.backend.arrays import Array, beside
+from minigrad.core.module import Module
+from minigrad.core.parameter import undrawn
 from minigrad.errors import ConfigError, FileError, InputTypeError, import_extra
-from minigrad.module import Module
-from minigrad.parameter import undrawn
 from minigrad.records.atomic import PathLike, as_path, atomic_file
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from minigrad.backend.arrays import Array, xp
+from minigrad.core.parameter import Parameter
+from minigrad.core.trees import BRANCHES, Grads, join
 from minigrad.errors import ConfigError
 from minigrad.optim.layout import Layout
-from minigrad.parameter import Parameter
-from minigrad.trees import BRANCHES, Grads, join
 
 Handed: TypeAlias = tuple[Parameter, Array, float]  # with its gradient and its multiplier
 

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from minigrad.backend.arrays import Array, as_features, to_numpy
-from minigrad.checks import child_module, real_number
+from minigrad.core.arguments import real_number
+from minigrad.core.checks import child_module
+from minigrad.core.module import Module
+from minigrad.core.parameter import Parameter
 from minigrad.errors import StateError
-from minigrad.module import Module
-from minigrad.parameter import Parameter
 from minigrad.records.recorded import Recorded
 from minigrad.records.tags import Record, check_tag, count, field
 

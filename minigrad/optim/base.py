@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from minigrad.core.guards import explain_arguments, lacks
+from minigrad.core.module import Module
 from minigrad.errors import StateError
-from minigrad.hints import explain_arguments, lacks
-from minigrad.module import Module
 from minigrad.optim.layout import Layout
 from minigrad.records.recorded import Recorded
 from minigrad.records.tags import Record

@@ -6,11 +6,11 @@ Nothing here changes its arguments, or waits for a GPU: there a number comes bac
 from typing import Any
 
 from minigrad.backend.arrays import xp
+from minigrad.core.module import Module
+from minigrad.core.trees import Grads, flatten, unflatten
 from minigrad.errors import ShapeError
-from minigrad.module import Module
 from minigrad.ops.optimizers import squared_norm
 from minigrad.optim.layout import Layout
-from minigrad.trees import Grads, flatten, unflatten
 
 
 def zero_grads(model: Module) -> Grads:

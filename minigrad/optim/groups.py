@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.checks import real_number
+from minigrad.core.arguments import real_number
+from minigrad.core.module import Module, walk
+from minigrad.core.parameter import Parameter
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.module import Module, walk
 from minigrad.optim.layout import Layout
 from minigrad.optim.rule import Rule
-from minigrad.parameter import Parameter
 from minigrad.schedule import Schedule
 from minigrad.schedule.curves import as_schedule
 

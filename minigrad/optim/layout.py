@@ -5,11 +5,11 @@ from operator import getitem, is_
 from typing import Any
 
 from minigrad.backend.arrays import Array, as_features
+from minigrad.core.module import Module, walk
+from minigrad.core.parameter import Owned, Parameter
+from minigrad.core.trees import BRANCHES, Grads, entries, flatten, join
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, StateError
-from minigrad.module import Module, walk
 from minigrad.nn.wrappers import LR, Frozen, Wrapper
-from minigrad.parameter import Owned, Parameter
-from minigrad.trees import BRANCHES, Grads, entries, flatten, join
 
 # These only pass gradients down. Any other `update` may look at the weights after it has handed them over.
 _PLAIN_UPDATES = (Module.update, Wrapper.update, LR.update, Frozen.update)

@@ -8,19 +8,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.checks import real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.module import Module
+from minigrad.core.parameter import Parameter
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, InputTypeError, StateError, UnsupportedError
-from minigrad.module import Module
 from minigrad.optim.applyers import collect
 from minigrad.optim.base import BaseOptimizer
 from minigrad.optim.curvature import Memory, direction, dot
 from minigrad.optim.layout import Layout
 from minigrad.optim.line_search import Point, strong_wolfe
 from minigrad.optim.rule import recorded_shape
-from minigrad.parameter import Parameter
 from minigrad.records.tags import Record, check_tag, field
 from minigrad.schedule import Schedule
-from minigrad.trees import Grads
 
 Closure: TypeAlias = Callable[[], tuple[Any, Grads]]
 

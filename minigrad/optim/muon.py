@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.checks import real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
 from minigrad.errors import ConfigError
 from minigrad.ops.linear import linear
 from minigrad.ops.optimizers import blend_into

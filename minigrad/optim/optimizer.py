@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.checks import real_number
+from minigrad.core.arguments import real_number
+from minigrad.core.module import Module
+from minigrad.core.trees import Grads
 from minigrad.errors import InputTypeError, StateError
-from minigrad.module import Module
 from minigrad.optim.applyers import Handed, Receiver, check_multipliers, collect, refilled
 from minigrad.optim.average import MovingAverage
 from minigrad.optim.base import BaseOptimizer
@@ -18,7 +19,6 @@ from minigrad.optim.rule import Rule
 from minigrad.optim.slots import Slot, check_readable, undone_on_error
 from minigrad.records.tags import Record, check_tag, field
 from minigrad.schedule import Schedule
-from minigrad.trees import Grads
 
 VERSION = 1
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.checks import real_number
+from minigrad.core.arguments import real_number
 from minigrad.ops.optimizers import rmsprop_step
 from minigrad.optim.optimizer import Optimizer, Options
 from minigrad.optim.rule import LibraryRule, State

@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy
 from minigrad.backend.faults import undone_after_fault
-from minigrad.checks import real_number
+from minigrad.core.arguments import real_number
 from minigrad.errors import ConfigError, StateError, UnsupportedError
 from minigrad.records.tags import Record, check_tag, field
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.core.parameter import Parameter
 from minigrad.errors import StateError
 from minigrad.optim.groups import Recipe
 from minigrad.optim.rule import Rule, State, moved, recorded_shape
-from minigrad.parameter import Parameter
 from minigrad.records.tags import Record, check_tag, field
 
 

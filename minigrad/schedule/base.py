@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+from minigrad.core.guards import explain_arguments
 from minigrad.errors import ConfigError, UnsupportedError
-from minigrad.hints import explain_arguments
 from minigrad.records.recorded import Recorded
 from minigrad.records.tags import Record, check_tag, count
 

@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 
-from minigrad.checks import whole_number
+from minigrad.core.arguments import whole_number
 from minigrad.errors import ConfigError, StateError
 from minigrad.records.tags import Record
 from minigrad.schedule.base import Schedule

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from minigrad.checks import real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.schedule.base import Schedule, from_config
 

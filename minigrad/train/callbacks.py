@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from minigrad.module import Module
+from minigrad.core.module import Module
 
 
 @dataclass

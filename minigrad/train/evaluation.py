@@ -7,11 +7,11 @@ from typing import Any
 from minigrad import random
 from minigrad.backend import faults
 from minigrad.backend.arrays import to_numpy
+from minigrad.core.module import Module
 from minigrad.data.batch import concatenate, map_arrays
 from minigrad.data.loader import Loader
 from minigrad.data.sources import as_array
 from minigrad.errors import DataError
-from minigrad.module import Module
 from minigrad.train.batches import arrays_in, batches_of, count_rows, cut
 from minigrad.train.step.functions import Steps, split
 from minigrad.train.step.updater import label_error

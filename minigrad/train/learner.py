@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from minigrad import checkpoint, random
 from minigrad.backend import faults
-from minigrad.checks import child_module, real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.checks import child_module
+from minigrad.core.module import Module
 from minigrad.errors import BackendError, ConfigError, MissingFileError
 from minigrad.metrics.base import Metric, Pooled
-from minigrad.module import Module
 from minigrad.records.atomic import PathLike, as_path
 from minigrad.train import distributed as world
 from minigrad.train import evaluation, lr_finder

@@ -11,8 +11,8 @@ import numpy as np
 from minigrad import random
 from minigrad.backend import faults
 from minigrad.backend.arrays import Array
+from minigrad.core.module import Module
 from minigrad.errors import DataError, MinigradError
-from minigrad.module import Module
 from minigrad.train.batches import batches_of, count_batches, count_rows
 from minigrad.train.callbacks import Progress
 from minigrad.train.config import Plan

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from minigrad.checks import whole_number
+from minigrad.core.arguments import whole_number
 
 
 def best_epoch(history: Sequence[Mapping[str, Any]], metric: str, higher_is_better: bool) -> Mapping[str, Any] | None:

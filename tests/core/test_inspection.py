@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.inspection import watch
+from minigrad.core.inspection import watch
 from tests.nn.arrays import assert_same
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.module import walk
+from minigrad.core.module import walk
 from tests.nn.arrays import Recorder, assert_same, is_float, map_arrays, scramble, snapshot
 
 CASES = [

@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.inspection import watch
+from minigrad.core.inspection import watch
 from minigrad.nn.fusion import LinearActivation, NormReLU
 
 ACTIVATIONS = [nn.ReLU, nn.Sigmoid, nn.Tanh, nn.GELU, lambda: nn.GELU(approximate="tanh"), nn.SiLU]

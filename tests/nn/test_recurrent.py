@@ -3,8 +3,8 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.core.trees import leaves
 from minigrad.errors import ConfigError, InputTypeError, ShapeError
-from minigrad.operands import leaves
 
 every_kind = pytest.mark.parametrize("kind", [nn.RNN, nn.LSTM, nn.GRU])
 X = np.random.default_rng(1).standard_normal((3, 5, 2)).astype(np.float32)

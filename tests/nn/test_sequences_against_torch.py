@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import losses, nn, optim
-from minigrad.operands import leaves, map_leaves
+from minigrad.core.trees import leaves, map_leaves
 
 pytestmark = pytest.mark.peers
 torch = pytest.importorskip("torch")

@@ -9,8 +9,8 @@ import onnx
 from onnx import numpy_helper
 
 import minigrad as mg
+from minigrad.core.trees import leaves, map_leaves
 from minigrad.onnx import backend
-from minigrad.operands import leaves, map_leaves
 
 
 def node_cases():

@@ -6,8 +6,8 @@ import pytest
 from onnx import helper, numpy_helper, parser
 
 import minigrad as mg
+from minigrad.core.trees import map_leaves
 from minigrad.onnx.importer.translation import translate
-from minigrad.operands import map_leaves
 
 
 def model(text, opset=21, domains=(), **weights):

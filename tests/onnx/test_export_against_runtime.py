@@ -6,8 +6,8 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from minigrad.autodiff import functional as F
+from minigrad.core.trees import leaves, map_leaves
 from minigrad.onnx.exporter import probing, register_exporter
-from minigrad.operands import leaves, map_leaves
 from tests.autodiff.expressions import EXPORTABLE, build
 from tests.nn.arrays import scramble
 from tests.nn.test_contract import CASES, KINDS, PUBLIC

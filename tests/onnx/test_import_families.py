@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.core.trees import leaves
 from minigrad.onnx import load
-from minigrad.operands import leaves
 from tests.onnx.families import FAMILIES
 from tests.onnx.graphs import as_argument, random_inputs, run, source
 

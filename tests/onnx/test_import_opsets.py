@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from minigrad.core.trees import leaves
 from minigrad.onnx import load
-from minigrad.operands import leaves
 from tests.onnx.families import FAMILIES
 from tests.onnx.graphs import as_argument, floats, model, random_inputs, run, run_in_onnx_runtime
 

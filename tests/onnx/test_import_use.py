@@ -13,11 +13,11 @@ import pytest
 import minigrad as mg
 from minigrad import data, losses, nn, optim
 from minigrad.cli import main
+from minigrad.core.trees import leaves
 from minigrad.errors import ConfigError, UnsupportedError
 from minigrad.onnx import backend as onnx_backend
 from minigrad.onnx import convert, export, load, register
 from minigrad.onnx.importer import registry
-from minigrad.operands import leaves
 from tests.onnx.families import FAMILIES
 from tests.onnx.graphs import as_argument, floats, model, random_inputs, run, source
 
@@ -55,7 +55,7 @@ import pathlib, runpy, sys
 sys.modules.update(dict.fromkeys(["onnx", "ml_dtypes", "google"]))  # importing any of them now fails
 import numpy as np
 import minigrad as mg
-from minigrad.operands import leaves
+from minigrad.core.trees import leaves
 
 mg.set_backend("numpy")
 for folder in pathlib.Path(sys.argv[1]).iterdir():

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import inspection, nn, timing
+from minigrad import nn, timing
+from minigrad.core import inspection
 
 
 @pytest.fixture

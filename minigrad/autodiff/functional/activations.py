@@ -7,8 +7,8 @@ from minigrad.autodiff import elementwise
 from minigrad.autodiff.elementwise import floats
 from minigrad.autodiff.functional.arguments import axis_of
 from minigrad.autodiff.pairs import Function, pair
+from minigrad.core.operand import recorder
 from minigrad.errors import ConfigError, ShapeError
-from minigrad.operands import recorder
 from minigrad.ops import activations as ops
 from minigrad.ops import gates
 from minigrad.ops import random as random_ops

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.core.trees import entries, flatten, join
 from minigrad.records import files
 from minigrad.records.atomic import as_path
-from minigrad.trees import entries, flatten, join
 
 _LONGEST_TEXT = 100
 

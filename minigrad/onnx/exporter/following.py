@@ -8,12 +8,12 @@ import numpy as np
 from minigrad.autodiff.tape import Tape, run_on
 from minigrad.autodiff.tensor import made, value
 from minigrad.backend.arrays import to_numpy
-from minigrad.checks import locate
+from minigrad.core.checks import locate
+from minigrad.core.module import Module
+from minigrad.core.parameter import Buffer, Owned, operand
+from minigrad.core.trees import leaves, map_leaves
 from minigrad.errors import InputTypeError, UnsupportedError
-from minigrad.module import Module
 from minigrad.nn.taped import Taped
-from minigrad.operands import leaves, map_leaves
-from minigrad.parameter import Buffer, Owned, operand
 
 Exporter = Callable[[Any, Any], Any]
 E = TypeVar("E", bound=Exporter)

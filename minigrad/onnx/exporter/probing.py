@@ -9,13 +9,13 @@ import numpy as np
 from minigrad.autodiff.tape import run_on
 from minigrad.autodiff.tensor import Tensor, value
 from minigrad.backend.arrays import Array, beside, to_numpy
+from minigrad.core.module import Module, walk
+from minigrad.core.parameter import Owned
+from minigrad.core.trees import leaves, map_leaves
 from minigrad.errors import ConfigError, InputTypeError, MinigradError, UnsupportedError
-from minigrad.module import Module, walk
 from minigrad.onnx.exporter.batch import check_same_nodes
 from minigrad.onnx.exporter.following import Follower, agree
 from minigrad.onnx.exporter.graph import Graph
-from minigrad.operands import leaves, map_leaves
-from minigrad.parameter import Owned
 
 SIZES = (2, 3, 1, 4, 7, 6, 8, 12, 16, 24, 32)  # tried in this order; a model need not run at every size
 MOST_GUESSES = 256  # at the batch axes of a tuple

@@ -7,8 +7,8 @@ import numpy as np
 
 import minigrad
 from minigrad import random
+from minigrad.core.module import Module
 from minigrad.errors import ConfigError, InputTypeError, UnsupportedError, import_extra
-from minigrad.module import Module
 from minigrad.onnx.exporter.batch import generalize
 from minigrad.onnx.exporter.graph import IR_VERSION, OPSET, Graph, Node
 from minigrad.onnx.exporter.probing import Port, Probe, Prober

@@ -12,10 +12,11 @@ import numpy as np
 
 from minigrad.autodiff.tensor import value
 from minigrad.backend.arrays import Array, asarray, beside, to_numpy, xp
+from minigrad.core.module import Module, walk
+from minigrad.core.operand import Operand
+from minigrad.core.parameter import Owned
+from minigrad.core.trees import leaves
 from minigrad.errors import InputTypeError, MinigradError, ShapeError
-from minigrad.module import Module, walk
-from minigrad.operands import Operand, leaves
-from minigrad.parameter import Owned
 
 Number: TypeAlias = Annotated[Any, "one Python number, or None if the input is left out"]
 Numbers: TypeAlias = Annotated[Any, "a tuple of Python numbers, or None"]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import functional as F
-from minigrad.module import Module
+from minigrad.core.module import Module
 from minigrad.onnx.runtime.common import library
 from minigrad.onnx.runtime.indexing import reverse_sequence
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from minigrad import checkpoint
 from minigrad.backend.arrays import Array
-from minigrad.checks import real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.module import Module
 from minigrad.errors import ConfigError, FileError, StateError
-from minigrad.module import Module
 from minigrad.records import files, tags
 from minigrad.train.distributed import World
 from minigrad.train.run import reader as runs

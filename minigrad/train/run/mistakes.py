@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array, to_numpy
-from minigrad.module import Module
+from minigrad.core.module import Module
 from minigrad.train.step.functions import split
 
 KEPT = 24

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.module import Module, walk
+from minigrad.core.module import Module, walk
+from minigrad.core.parameter import Parameter
+from minigrad.core.trees import Grads, flatten
 from minigrad.ops.optimizers import squared_norm
-from minigrad.parameter import Parameter
-from minigrad.trees import Grads, flatten
 
 if sys.platform != "win32":
     import resource

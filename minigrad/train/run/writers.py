@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from minigrad import checkpoint
-from minigrad.checks import whole_number
+from minigrad.core.arguments import whole_number
 from minigrad.errors import ConfigError, import_extra
 from minigrad.records.atomic import PathLike, as_path
 from minigrad.train.callbacks import Callback, Progress

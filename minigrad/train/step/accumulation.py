@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy
+from minigrad.core.module import Module, walk
+from minigrad.core.parameter import Buffer, Parameter
+from minigrad.core.trees import Grads, flatten, unflatten
 from minigrad.errors import StateError
-from minigrad.module import Module, walk
 from minigrad.ops.losses import reciprocal
-from minigrad.parameter import Buffer, Parameter
 from minigrad.train.distributed import World
 from minigrad.train.step.functions import TrainOutput
 from minigrad.train.tally import number
-from minigrad.trees import Grads, flatten, unflatten
 
 
 class Pool:

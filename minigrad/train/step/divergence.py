@@ -7,10 +7,10 @@ import numpy as np
 
 from minigrad import random
 from minigrad.backend.arrays import Array, to_numpy
-from minigrad.describe import heading
+from minigrad.core.inspection import Call, watch
+from minigrad.core.module import Module
+from minigrad.core.printing import heading
 from minigrad.errors import MinigradError
-from minigrad.inspection import Call, watch
-from minigrad.module import Module
 from minigrad.train.batches import arrays_in
 from minigrad.train.step.functions import TrainOutput
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from minigrad.core.module import Module
+from minigrad.core.trees import Grads
 from minigrad.errors import DataError, InputTypeError
 from minigrad.losses.base import Loss
-from minigrad.module import Module
-from minigrad.trees import Grads
 
 Batch_contra = TypeVar("Batch_contra", contravariant=True)
 Output_co = TypeVar("Output_co", covariant=True)

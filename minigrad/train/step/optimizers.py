@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from minigrad.core.module import Module
+from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, InputTypeError, StateError, UnsupportedError
-from minigrad.module import Module
 from minigrad.optim.base import BaseOptimizer
 from minigrad.optim.lbfgs import LBFGS
-from minigrad.trees import Grads
 
 
 class ByChild:

@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 from minigrad import random
 from minigrad.backend import faults
 from minigrad.backend.arrays import on_gpu
+from minigrad.core.module import Module, inference, walk
+from minigrad.core.trees import Grads
 from minigrad.errors import LabelError
-from minigrad.module import Module, inference, walk
 from minigrad.nn.batch_norm import BatchNorm, BatchTooSmallError
 from minigrad.ops.optimizers import squared_norm
 from minigrad.train.batches import arrays_in, count_rows
@@ -18,7 +19,6 @@ from minigrad.train.distributed import World
 from minigrad.train.step.accumulation import Exchange, Pool
 from minigrad.train.step.divergence import Cause, DivergenceError, Guard
 from minigrad.train.step.functions import Steps, TrainOutput
-from minigrad.trees import Grads
 
 READ_SECONDS = 0.25  # how often the host waits for a GPU, and the display and the log are brought up to date
 MOST_HELD_BYTES = 2**28  # of batches that are kept for a replay until the next wait

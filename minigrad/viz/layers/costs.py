@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad.autodiff.tensor import Step, Tensor
 from minigrad.backend.arrays import on_gpu
-from minigrad.module import Module
+from minigrad.core.module import Module
 from minigrad.nn.attention import MultiheadAttention
 from minigrad.nn.conv import Conv, ConvTranspose
 from minigrad.nn.linear import Linear

@@ -4,9 +4,9 @@ import inspect
 import re
 import textwrap
 
+from minigrad.core.module import Module
 from minigrad.losses.base import Loss
 from minigrad.losses.regression import _ErrorLoss
-from minigrad.module import Module
 from minigrad.nn.parts import Deterministic
 from minigrad.nn.taped import Taped
 from minigrad.nn.wrappers import Wrapper

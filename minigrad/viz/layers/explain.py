@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.backend.arrays import to_numpy
-from minigrad.describe import heading
+from minigrad.core.module import Module
+from minigrad.core.printing import heading
+from minigrad.core.trees import Grads, flatten
 from minigrad.errors import InputTypeError
-from minigrad.module import Module
 from minigrad.nn.sequential import Sequential
 from minigrad.nn.taped import TapedTrace
-from minigrad.trees import Grads, flatten
 from minigrad.viz.layers import symptoms
 from minigrad.viz.layers.costs import trace_bytes
 from minigrad.viz.layers.equations import equations

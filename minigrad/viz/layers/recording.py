@@ -9,13 +9,12 @@ from typing import Any
 
 from minigrad import random
 from minigrad.autodiff.tensor import Tensor
+from minigrad.core.inspection import Call, watch
+from minigrad.core.module import Module
+from minigrad.core.trees import Grads, leaves
 from minigrad.errors import InputTypeError
-from minigrad.inspection import Call, watch
-from minigrad.module import Module
 from minigrad.nn.taped import TapedTrace
 from minigrad.nn.wrappers import Wrapper
-from minigrad.operands import leaves
-from minigrad.trees import Grads
 
 
 @dataclass(eq=False)

@@ -4,13 +4,13 @@ import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from minigrad.core.module import Module, inference, walk
+from minigrad.core.parameter import Parameter
+from minigrad.core.trees import join, unflatten
 from minigrad.errors import UnsupportedError
-from minigrad.module import Module, inference, walk
 from minigrad.nn.wrappers import Wrapper
 from minigrad.optim.applyers import Handed, Receiver
 from minigrad.optim.layout import Layout
-from minigrad.parameter import Parameter
-from minigrad.trees import join, unflatten
 from minigrad.viz.layers.outline import label, outline, uncounted
 from minigrad.viz.layers.recording import Visit, check_model, kind, record
 from minigrad.viz.text import NOTHING, Table, amount, scaled, shape_of, shape_text

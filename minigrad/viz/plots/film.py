@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.checks import real_number, whole_number
+from minigrad.core.arguments import real_number, whole_number
 from minigrad.errors import StateError
 from minigrad.records.atomic import PathLike
 from minigrad.train.callbacks import Callback, Progress

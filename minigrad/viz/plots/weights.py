@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from minigrad.core.module import Module, walk
+from minigrad.core.trees import flatten
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.module import Module, walk
-from minigrad.trees import flatten
 from minigrad.viz.plots.canvas import drawing, require_matplotlib
 from minigrad.viz.plots.grids import as_grids, check_input_shape, colour_limit, matching
 from minigrad.viz.plots.panels import Panel, add_key, arrange, caption, title_width

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import synchronize
-from minigrad.module import Module, walk
+from minigrad.core.module import Module, walk
 
 _METHODS = ("forward", "traced_forward", "backprop")
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from minigrad import random
 from minigrad.backend.arrays import Array, beside, is_float, on_gpu, to_numpy, xp
-from minigrad.describe import heading
+from minigrad.core.module import Module, walk
+from minigrad.core.parameter import Owned, Parameter
+from minigrad.core.printing import heading
+from minigrad.core.trees import BRANCHES, flatten, unflatten
 from minigrad.errors import ConfigError, GradientError, InputTypeError
-from minigrad.module import Module, walk
-from minigrad.parameter import Owned, Parameter
-from minigrad.trees import BRANCHES, flatten, unflatten
 
 # A step that crosses a kink, such as ReLU's, misleads. So smaller ones are tried before a gradient is blamed.
 STEPS = (1e-5, 1e-6, 1e-7, 1e-8)

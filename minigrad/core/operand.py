@@ -58,28 +58,6 @@ def create_beside(like: Any, creator: Callable[..., Any], args: Any, kwargs: dic
     return getattr(xp(like), creator.__name__)(*args, **settings)
 
 
-def leaves(tree: Any) -> list[Any]:
-    """Everything inside nested tuples, lists and dicts, in order."""
-    if isinstance(tree, (tuple, list, dict)):
-        return [leaf for item in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(item)]
-    return [tree]
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same nesting, with `function` applied to each leaf. A NamedTuple keeps its class."""
-    if isinstance(tree, dict):
-        return {key: map_leaves(function, item) for key, item in tree.items()}
-    if isinstance(tree, (tuple, list)):
-        return getattr(tree, "_make", type(tree))([map_leaves(function, item) for item in tree])
-    return function(tree)
-
-
-def with_leaves(tree: Any, new: Any) -> Any:
-    """The nesting of `tree` around other leaves: the inverse of `leaves`."""
-    remaining = iter(new)
-    return map_leaves(lambda _: next(remaining), tree)
-
-
 def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 

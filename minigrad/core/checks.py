@@ -4,12 +4,10 @@ import inspect
 import math
 from typing import Any
 
-import numpy as np
-
 from minigrad.backend.arrays import Array
-from minigrad.describe import heading
-from minigrad.errors import ConfigError, InputTypeError, ShapeError
-from minigrad.module import Module, walk
+from minigrad.core.module import Module, walk
+from minigrad.core.printing import heading
+from minigrad.errors import InputTypeError, ShapeError
 
 
 def locate(module: Module) -> str:
@@ -48,25 +46,6 @@ def check_dy(module: Module, dy: Array, shape: tuple[int, ...]) -> None:
     """Refuse a gradient that has not the shape of the output. NumPy would broadcast some of them in silence."""
     if dy.shape != shape:
         raise shape_error(module, f"a gradient with the shape of its output, {shape}", dy.shape)
-
-
-def whole_number(owner: object, name: str, value: Any, least: int = 1) -> int:
-    """A constructor's argument that must be an integer of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ConfigError(
-            f"{type(owner).__name__} needs {name} to be a whole number of at least {least}, not {value!r}."
-        )
-    return int(value)
-
-
-def real_number(owner: object, name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
-    """A constructor's argument that must be a finite number from `least` to `most`."""
-    if not isinstance(value, int | float | np.integer | np.floating) or not math.isfinite(value):
-        raise ConfigError(f"{type(owner).__name__} needs {name} to be a finite number, not {value!r}.")
-    if not least <= value <= most:
-        bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
-        raise ConfigError(f"{type(owner).__name__} needs {name} to be {bounds}, not {value!r}.")
-    return float(value)
 
 
 def child_module(owner: object, value: Any) -> Module:

@@ -10,10 +10,11 @@ from numpy.typing import DTypeLike
 
 from minigrad import random
 from minigrad.backend.arrays import Array, asarray, beside, to_numpy
+from minigrad.core.guards import lacks, no_such_name
+from minigrad.core.operand import CREATORS, Operand, create_beside, recorder
+from minigrad.core.trees import map_leaves
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.hints import lacks, no_such_name
 from minigrad.init import Constant, Initializer
-from minigrad.operands import CREATORS, Operand, create_beside, map_leaves, recorder
 
 _drawing = ContextVar("drawing", default=True)
 

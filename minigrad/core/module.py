@@ -11,15 +11,15 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad import state
 from minigrad.backend.arrays import Array, asarray, to_numpy
 from minigrad.backend.choice import resolve
-from minigrad.describe import describe
+from minigrad.core.guards import explain_arguments, lacks, warn_of_forward_alone
+from minigrad.core.operand import Operand, record, recordable, recorder
+from minigrad.core.parameter import Buffer, Owned, Parameter
+from minigrad.core.printing import describe
+from minigrad.core.state_dict import LoadReport, assign, match
+from minigrad.core.trees import BRANCHES, Grads, entries, join, leaves
 from minigrad.errors import ConfigError, InputTypeError, StateError, UnsupportedError
-from minigrad.hints import explain_arguments, lacks, warn_of_forward_alone
-from minigrad.operands import Operand, leaves, record, recordable, recorder
-from minigrad.parameter import Buffer, Owned, Parameter
-from minigrad.trees import BRANCHES, Grads, entries, join
 
 T = TypeVar("T")
 
@@ -126,13 +126,13 @@ class Module:
         """Host copies of the parameters and buffers by path."""
         return {path: to_numpy(owned.data).copy() for path, owned in _first_paths(walk(self), Owned).items()}
 
-    def load_state_dict(self, values: Mapping[str, Any], strict: bool = True) -> state.LoadReport:
+    def load_state_dict(self, values: Mapping[str, Any], strict: bool = True) -> LoadReport:
         """Set parameters and buffers by path. Checks everything first, so a failure changes nothing.
 
         With `strict=False`, paths that either side lacks are reported and not refused.
         """
-        assignments, report = state.match(walk(self), values, strict)
-        state.assign(assignments)
+        assignments, report = match(walk(self), values, strict)
+        assign(assignments)
         return report
 
     def to(self, backend: str) -> Self:

@@ -1,16 +1,35 @@
-"""Checks of the arguments that layers are built with: choices, axes, and sizes for each axis."""
+"""Checks of settings, such as a constructor's arguments: numbers, choices, axes, and sizes for each axis."""
 
+import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
 
-from minigrad.checks import whole_number
 from minigrad.errors import ConfigError
 from minigrad.ops.windows import Padding, Sizes
 
 T = TypeVar("T")
+
+
+def whole_number(owner: object, name: str, value: Any, least: int = 1) -> int:
+    """A constructor's argument that must be an integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ConfigError(
+            f"{type(owner).__name__} needs {name} to be a whole number of at least {least}, not {value!r}."
+        )
+    return int(value)
+
+
+def real_number(owner: object, name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+    """A constructor's argument that must be a finite number from `least` to `most`."""
+    if not isinstance(value, int | float | np.integer | np.floating) or not math.isfinite(value):
+        raise ConfigError(f"{type(owner).__name__} needs {name} to be a finite number, not {value!r}.")
+    if not least <= value <= most:
+        bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise ConfigError(f"{type(owner).__name__} needs {name} to be {bounds}, not {value!r}.")
+    return float(value)
 
 
 def one_of(owner: object, name: str, value: T, choices: Sequence[T]) -> T:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, to_numpy
+from minigrad.core.parameter import Owned
 from minigrad.errors import InputTypeError, StateError
-from minigrad.parameter import Owned
 
 IGNORED = "num_batches_tracked"  # PyTorch's BatchNorm saves it; nothing here uses it
 
