@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,9 @@ ORDER = [
 ACCELERATORS = {"numba", "llvmlite", "cupy", "cupyx"}
 PEERS = {"torch", "torchvision", "jax", "jaxlib", "optax", "onnxruntime", "onnxscript", "sklearn", "tensorflow"}
 IMPORTERS = {"import_module", "import_extra", "__import__"}
+NAMED_TUPLE_MEMBERS = {"_asdict", "_fields", "_make", "_replace"}
+WITH_CIRCLES = set()
+WITH_FOREIGN_MEMBERS = set()
 
 
 def imported(source, package):
@@ -94,3 +98,79 @@ def test_every_way_to_import_is_seen():
         "mg.nn\n"
     )
     assert set(imported(source, ("top", "sub"))) == {"a.b", "top.sub.d", "top.e.f", "h.i", "j", "k.", "minigrad.nn"}
+
+
+def module_name(path):
+    """`minigrad.nn` for minigrad/nn/__init__.py, and `minigrad.kernels.cpu.tile` for kernels/cpu/tile.py."""
+    parts = [part for part in path.with_suffix("").parts if part != "__init__"]
+    return ".".join(parts if parts[0] == "minigrad" else ["minigrad", *parts])
+
+
+@functools.cache
+def sources():
+    """Each module's path, by its name."""
+    paths = (path.relative_to(ROOT) for folder in ("minigrad", "kernels") for path in (ROOT / folder).rglob("*.py"))
+    return {module_name(path): path for path in paths}
+
+
+def names_imported_by(module):
+    path = sources()[module]
+    package = module.split(".") if path.name == "__init__.py" else module.split(".")[:-1]
+    return set(imported((ROOT / path).read_bytes(), package))
+
+
+def part_of(name):
+    return top(name.partition(".")[2])
+
+
+def find_circle(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return " <- ".join(error.args[1])
+
+
+def defining_module(name):
+    while name and name not in sources():
+        name = name.rpartition(".")[0]
+    return name
+
+
+@pytest.mark.parametrize("part", [part for part in ORDER if part not in WITH_CIRCLES])
+def test_no_import_circle(part):
+    """The order of the parts rules out circles between them, so each is searched by itself."""
+    modules = [module for module in sources() if part_of(module) == part]
+    graph = {module: set(map(defining_module, names_imported_by(module))) - {module} for module in modules}
+    assert graph and find_circle(graph) is None
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def foreign_members(trees):
+    """The underscored attributes that the code of one part uses, but defines nowhere."""
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    used = {node.attr for node in nodes if isinstance(node, ast.Attribute) and is_private(node.attr)}
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    stored = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
+    defined |= {getattr(node, "attr", None) or getattr(node, "id", None) for node in stored}
+    return used - defined - NAMED_TUPLE_MEMBERS
+
+
+@pytest.mark.parametrize("part", [part for part in ORDER if part not in WITH_FOREIGN_MEMBERS])
+def test_a_part_uses_no_underscored_name_of_another(part):
+    modules = [module for module in sources() if part_of(module) == part]
+    assert not foreign_members(ast.parse((ROOT / sources()[module]).read_bytes()) for module in modules)
+    assert not [
+        f"{module} imports {name}"
+        for module in modules
+        for name in names_imported_by(module)
+        if top(name) == "minigrad" and part_of(name) != part and any(map(is_private, name.split(".")))
+    ]
+
+
+def test_circles_and_foreign_members_are_seen():
+    assert find_circle({"a": {"b"}, "b": {"c"}, "c": {"a"}}) and not find_circle({"a": {"b", "c"}, "b": {"c"}})
+    source = "class A:\n    def _f(self, b):\n        self._x = self._f(b._y, b.__len__, b._replace(), self._x)"
+    assert foreign_members([ast.parse(source)]) == {"_y"}
