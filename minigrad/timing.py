@@ -11,13 +11,14 @@ import numpy as np
 from minigrad.backend.arrays import is_float, on_gpu, synchronize, xp
 from minigrad.backend.choice import get_backend
 from minigrad.backend.dispatch import kernels
+from minigrad.core.arguments import real_number, whole_number
 from minigrad.core.module import Module
 from minigrad.core.trees import leaves, map_leaves
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.viz.layers.costs import trace_bytes
-from minigrad.viz.layers.outline import Line, label, outline, uncounted
-from minigrad.viz.layers.recording import check_model, kind, record, undisturbed
-from minigrad.viz.text import NOTHING, Table, amount, number, scaled, shape_of, shape_text
+from minigrad.viz.layers.outline import Line, label, missing_flops_note, outline
+from minigrad.viz.layers.recording import check_model, kind, preserving_state, record
+from minigrad.viz.text import NOTHING, TextTable, amount, number, scaled, shape_of, shape_text
 
 __all__ = ["LayerProfile", "Profile", "Timing", "profile", "timeit"]
 
@@ -50,10 +51,9 @@ def timeit(fn: Callable[[], Any], *, repeat: int | None = None, seconds: float =
     """
     if not callable(fn):
         raise InputTypeError(f"`timeit` takes a function, not a {type(fn).__name__}: timeit(lambda: model(x)).")
-    _check_count("timeit", "warmup", warmup, 0)
-    _check_count("timeit", "repeat", 1 if repeat is None else repeat, 1)
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
-        raise ConfigError(f"`timeit` needs seconds to be a finite number of at least 0, not {seconds!r}.")
+    whole_number(timeit, "warmup", warmup, least=0)
+    whole_number(timeit, "repeat", 1 if repeat is None else repeat)
+    real_number(timeit, "seconds", seconds, least=0)
 
     def sample(loops: int) -> float:
         synchronize()
@@ -83,11 +83,6 @@ def _first_call(fn: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def _check_count(function: str, name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ConfigError(f"`{function}` needs {name} to be a whole number of at least {least}, not {value!r}.")
-
-
 class LayerProfile(NamedTuple):
     """One line of a profile. Its figures include the layer's children, and all of its calls."""
 
@@ -108,7 +103,7 @@ class Profile:
 
     layers: list[LayerProfile]  # the model itself comes first
     step: Timing  # forward and backward as training runs them: layers fused, and no gradient for the input
-    _table: Table
+    _table: TextTable
 
     def __repr__(self) -> str:
         return self._table.text()
@@ -124,26 +119,26 @@ def profile(model: Module, x: Any, *, repeat: int = 9, depth: int | None = None)
     `depth` limits how many levels of layers are listed. The model and the random stream do not change.
     """
     check_model("profile", model)
-    _check_count("profile", "repeat", repeat, 1)
+    whole_number(profile, "repeat", repeat)
     root = record(model, x, _ones)
     dy, kept, lines = root.dy, trace_bytes(root), outline(root, depth)
     counted = [_counts(line, sum(kept[visit] for visit in line.inside())) for line in lines]
-    notes, shape = uncounted(root), shape_text(shape_of(x))
-    del root, kept, lines  # or their arrays would stand in the way of the memory that the timed passes reuse
+    notes, shape = missing_flops_note(root), shape_text(shape_of(x))
+    del root, kept, lines  # free their arrays, so that the timed passes can reuse that memory
 
     passes = [[_seconds(line) for line in outline(record(model, x, lambda y: dy), depth)] for _ in range(repeat)]
     if any(len(each) != len(counted) for each in passes):
         raise ConfigError("`profile` needs a model that calls the same layers each time that it gets the same input.")
     medians = np.median(passes, axis=0).tolist()
     layers = [layer._replace(forward=f, backward=b) for layer, (f, b) in zip(counted, medians, strict=True)]
-    with undisturbed(model):
+    with preserving_state(model):
         step = timeit(lambda: model.backprop_params(model.traced_forward(x)[1], dy), repeat=repeat)
 
     whole = layers[0].forward + layers[0].backward
     together = f"Forward and backward for input {shape} take {scaled(whole, 's')} layer by layer, and"
     notes.insert(0, f"{together} {scaled(step.median, 's')} as training runs them.")
     headings = ["Layer", "Kind", "Forward", "Backward", "Share", "FLOPs fwd", "FLOPs back", "GFLOP/s", "Trace"]
-    return Profile(layers, step, Table(headings, "<<>>>>>>>", [_cells(layer, whole) for layer in layers], notes))
+    return Profile(layers, step, TextTable(headings, "<<>>>>>>>", [_cells(layer, whole) for layer in layers], notes))
 
 
 def _ones(y: Any) -> Any:
@@ -152,7 +147,7 @@ def _ones(y: Any) -> Any:
 
 def _counts(line: Line, trace: int) -> LayerProfile:
     visit = line.visits[0]
-    back = Line([each for each in line.visits if each.went_back], line.depth, line.opened).flops()
+    back = Line([each for each in line.visits if each.ran_backward], line.depth, line.opened).flops()
     name = (visit.path, kind(visit.modules), line.depth, len(line.visits))
     return LayerProfile(*name, 0.0, 0.0, line.flops(), back and 2 * back, trace)
 

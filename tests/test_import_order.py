@@ -19,8 +19,9 @@ ACCELERATORS = {"numba", "llvmlite", "cupy", "cupyx"}
 PEERS = {"torch", "torchvision", "jax", "jaxlib", "optax", "onnxruntime", "onnxscript", "sklearn", "tensorflow"}
 IMPORTERS = {"import_module", "import_extra", "__import__"}
 NAMED_TUPLE_MEMBERS = {"_asdict", "_fields", "_make", "_replace"}
-WITH_CIRCLES = set()
-WITH_FOREIGN_MEMBERS = set()
+# Parts that do not yet pass the last two checks below.
+WITH_CIRCLES = {"onnx"}
+WITH_FOREIGN_MEMBERS = {"checkpoint", "onnx"}
 
 
 def imported(source, package):

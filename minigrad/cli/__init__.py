@@ -43,7 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0, 2 for bad input, or 130 after an interrupt."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a user's text must not end a run in an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")  # printing a user's text must not fail in an ASCII locale
     parser = build_parser()
     try:
         args = parser.parse_args(argv)
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return stop.code
     except BrokenPipeError:
-        # The reader has seen enough, as `head` does. Python would complain again when it flushes on the way out.
+        # The reader closed the pipe, as `head` does. Without this, Python would raise again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (MinigradError, OSError) as error:

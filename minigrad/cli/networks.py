@@ -31,8 +31,8 @@ class Network(NamedTuple):
     file: Path | None = None  # the user's
 
     def try_on(self, x: Any) -> Any:
-        """The model's output. A mistake in the user's layers shows here first, and gets one message too."""
-        with _blaming(self.file) if self.file else nullcontext():
+        """The model's output. An error in the user's layers becomes one message with its line."""
+        with _reporting_errors_in(self.file) if self.file else nullcontext():
             return self.model(x)
 
 
@@ -79,7 +79,7 @@ def build(name: str, input_shape: Sequence[int], outputs: int, folder: Path = Pa
     if not path.is_file():
         raise MissingFileError(f"There is no file {folder / file} for the model {name}.")
 
-    with _neighbours_importable(path) as sources, _blaming(path, _CALL_FORM):
+    with _neighbours_importable(path) as sources, _reporting_errors_in(path, _CALL_FORM):
         function = getattr(_import(path), function_name, None)
         if not callable(function):
             raise ConfigError(f"{file} has no function {function_name!r}.")
@@ -116,7 +116,7 @@ def _neighbours_importable(path: Path) -> Iterator[list[Path]]:
 
 
 @contextmanager
-def _blaming(path: Path, hint: str = "") -> Iterator[None]:
+def _reporting_errors_in(path: Path, hint: str = "") -> Iterator[None]:
     """Turn an error in the user's code into one message with its line."""
     try:
         yield

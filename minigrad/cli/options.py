@@ -49,7 +49,7 @@ def chosen_backend(args: argparse.Namespace) -> AbstractContextManager[None]:
 
 
 def print_notes(notes: Iterable[str]) -> None:
-    """Say what was assumed about the data, beside the result and not in it."""
+    """Print what was assumed about the data to standard error, apart from the result."""
     for note in dict.fromkeys(notes):
         print(f"note: {note}", file=sys.stderr)
 

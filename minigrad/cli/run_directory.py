@@ -24,14 +24,14 @@ from minigrad.data.tables.features import width
 from minigrad.data.targets import output_count
 from minigrad.errors import FileError, MissingFileError
 from minigrad.records.atomic import PathLike, as_path, atomic_file, write_atomic
-from minigrad.train.run import reader as runs
+from minigrad.train.run import reader
 
 FORMAT, VERSION = "minigrad-model", 1
 CONFIG, WEIGHTS, EXAMPLE, CODE = "model.json", "model.h5", "example.npy", "code"
 EXAMPLE_ROWS = 8
 
 
-class Run(NamedTuple):
+class TrainedModel(NamedTuple):
     """A trained model with all that is needed to use it."""
 
     model: Module
@@ -40,7 +40,7 @@ class Run(NamedTuple):
     config: dict[str, Any]
 
 
-def sealed(config: dict[str, Any]) -> dict[str, Any]:
+def with_checksum(config: dict[str, Any]) -> dict[str, Any]:
     """`config` with its format, its version and a checksum."""
     tagged = {"format": FORMAT, "version": VERSION, **config}
     return tagged | {"checksum": _checksum(tagged)}
@@ -58,8 +58,8 @@ def input_shape(inputs: dict[str, Any]) -> tuple[int, ...]:
 
 
 def refuse_to_replace(directory: Path, code: dict[str, bytes], resume: bool) -> None:
-    """Raise if a new run would replace a file that is no run's, such as an imported model.h5."""
-    if (directory / runs.SETTINGS).exists():  # the Learner refuses a run, or resumes one that was killed at its start
+    """Raise if a new run would replace a file that does not belong to a run, such as an imported model.h5."""
+    if (directory / reader.SETTINGS).exists():  # the Learner refuses a run, or resumes one that was killed at its start
         needed = [directory / WEIGHTS] if resume else []
     else:
         needed = [directory / name for name in (WEIGHTS, CONFIG, EXAMPLE)]
@@ -69,7 +69,7 @@ def refuse_to_replace(directory: Path, code: dict[str, bytes], resume: bool) -> 
         raise FileError(f"{path} exists, and training would replace it. Choose another --out, or pass --overwrite.")
 
 
-def describe_run(directory: Path, config: dict[str, Any], example: np.ndarray, code: dict[str, bytes]) -> None:
+def write_description(directory: Path, config: dict[str, Any], example: np.ndarray, code: dict[str, bytes]) -> None:
     """Write all but the weights, at the start of training. The weights of an earlier run there no longer apply."""
     (directory / WEIGHTS).unlink(missing_ok=True)
     for name, source in code.items():
@@ -79,7 +79,7 @@ def describe_run(directory: Path, config: dict[str, Any], example: np.ndarray, c
         np.save(file, example[:EXAMPLE_ROWS])
     write_atomic(
         directory / CONFIG,
-        json.dumps(sealed(config), indent=1, ensure_ascii=False).encode(errors="backslashreplace") + b"\n",
+        json.dumps(with_checksum(config), indent=1, ensure_ascii=False).encode(errors="backslashreplace") + b"\n",
     )
 
 
@@ -100,7 +100,7 @@ def read_config(directory: PathLike) -> dict[str, Any]:
     return config
 
 
-def load_run(directory: PathLike) -> Run:
+def load_run(directory: PathLike) -> TrainedModel:
     """Rebuild a run's model, with its weights, on the backend in force. Runs the code in `code/`, if there is any."""
     config, folder = read_config(directory), as_path(directory)
     with random.replay(random.get_state()):  # the weights that it draws are replaced at once
@@ -109,14 +109,14 @@ def load_run(directory: PathLike) -> Run:
     checkpoint.load(weights_of(folder), model)
     with reading(folder / EXAMPLE, "an array", ValueError, EOFError) as file:
         example = np.load(file)
-    return Run(model, example, config["target"].get("classes"), config)
+    return TrainedModel(model, example, config["target"].get("classes"), config)
 
 
 def weights_of(folder: Path) -> Path:
     """The file of a run's final weights, or else its last checkpoint."""
     if (folder / WEIGHTS).exists():
         return folder / WEIGHTS
-    latest = runs.read_run(folder).last_checkpoint if (folder / runs.SETTINGS).exists() else None
+    latest = reader.read_run(folder).last_checkpoint if (folder / reader.SETTINGS).exists() else None
     is_ours = (folder / CONFIG).exists()  # and not a Learner's, which never gets final weights
     if latest is None:
         remedy = " Finish it with `minigrad train --resume`." if is_ours else ""

@@ -36,6 +36,6 @@ def score(model: Module, part: Part, target: dict[str, Any]) -> dict[str, float]
     return {**{measure.name: float(measure.compute()) for measure in measures}, "loss": total / part.rows}
 
 
-def in_words(scores: Mapping[str, float]) -> str:
+def format_scores(scores: Mapping[str, float]) -> str:
     """`accuracy 98.33%, loss 0.0712`."""
     return ", ".join(f"{name} {value:{'.2%' if name == 'accuracy' else '.5g'}}" for name, value in scores.items())

@@ -1,4 +1,4 @@
-"""The settings of a training, and where it is kept: what was typed, else what a resumed run holds, else a default."""
+"""A training's settings and directory. Each setting is as typed, or else as in the resumed run, or else a default."""
 
 import argparse
 import itertools
@@ -55,11 +55,11 @@ def choose_directory(args: argparse.Namespace) -> Path:
     return taken[-1] if taken and args.resume else RUNS / (f"{name}-{len(taken) + 1}" if taken else name)
 
 
-def fill_in(args: argparse.Namespace, saved: Mapping[str, Any] | None) -> None:
+def apply_defaults(args: argparse.Namespace, saved: Mapping[str, Any] | None) -> None:
     """Give a value to each setting that does not depend on the data."""
     for name, default in DEFAULTS.items():
         typed, held = getattr(args, name), default if saved is None else saved.get(name, default)
-        if typed is not None and saved is not None and _meaning(name, typed) != _meaning(name, held):
+        if typed is not None and saved is not None and _canonical(name, typed) != _canonical(name, held):
             raise ConfigError(
                 f"The run was started with --{name.replace('_', '-')} {held}, and cannot go on with "
                 f"{typed}. Leave the option out, or start a new run with another --out."
@@ -71,14 +71,14 @@ def fill_in(args: argparse.Namespace, saved: Mapping[str, Any] | None) -> None:
     args.model = args.model or ("cnn" if args.data not in NAMED and Path(args.data).is_dir() else "mlp")
 
 
-def _meaning(name: str, value: Any) -> Any:
-    """A setting, less what may be spelled otherwise from one command to the next."""
+def _canonical(name: str, value: Any) -> Any:
+    """A setting in a canonical form, so that two spellings of it compare equal."""
     if name in _NAMES and value:
         return name_key(value) if isinstance(value, str) else set(map(name_key, value))
     return short_name(value) if name == "model" and value else value
 
 
-def fill_in_recipe(args: argparse.Namespace, rows: int) -> None:
+def choose_epochs_and_batch_size(args: argparse.Namespace, rows: int) -> None:
     """Choose the epochs and the batch size that were not given, by the size of the data."""
     if args.data in ("fashion-mnist", "mnist") or rows >= LARGE:
         epochs, batch_size = (3, 64) if args.model == "cnn" else (5, 128)

@@ -15,13 +15,13 @@ from minigrad import train as loop
 from minigrad.backend.arrays import to_numpy
 from minigrad.backend.choice import get_backend
 from minigrad.cli import networks, run_directory, settings
-from minigrad.cli.datasets.problem import Problem, load_problem
+from minigrad.cli.datasets.problem import TrainingProblem, load_problem
 from minigrad.cli.options import print_json, print_notes
-from minigrad.cli.scoring import BATCH_SIZE, in_words, loss_for, score
+from minigrad.cli.scoring import BATCH_SIZE, format_scores, loss_for, score
 from minigrad.data.augment import RandomFlip, RandomShift
 from minigrad.data.targets import output_count
 from minigrad.errors import ConfigError, ShapeError, StateError
-from minigrad.train import distributed as world
+from minigrad.train.distributed import default_group
 from minigrad.viz.plots.film import Film
 from minigrad.viz.plots.movies import check_film_file
 
@@ -31,32 +31,32 @@ LARGEST_SNAPSHOT = 5_000_000  # parameters
 
 @dataclass
 class Setup(loop.Callback):
-    """All that a training starts from. As a callback, it describes the run once the Learner holds its directory."""
+    """What a training starts from. As a callback, it writes model.json once the Learner has locked the directory."""
 
     directory: Path
-    problem: Problem
+    problem: TrainingProblem
     network: networks.Network
     config: dict[str, Any]
     example: np.ndarray
 
     def on_start(self, progress: loop.Progress) -> None:
         if progress.rank == 0:
-            run_directory.describe_run(self.directory, self.config, self.example, self.network.code)
+            run_directory.write_description(self.directory, self.config, self.example, self.network.code)
 
 
 def train(args: argparse.Namespace) -> None:
     """Run the command. Under MPI every rank does, and rank 0 alone prints and writes."""
-    started, ranks = time.perf_counter(), world.current()
-    with ranks.failing_together():
-        if args.film is not None and ranks.rank == 0:
+    started, group = time.perf_counter(), default_group()
+    with group.abort_on_error():
+        if args.film is not None and group.rank == 0:
             check_film_file(args.film)
-        setup = _prepare(args, Path(ranks.agree(str(settings.choose_directory(args)))))
-    if ranks.rank == 0:
-        _announce(args, setup, ranks.size)
-    # The film is saved only after the model, so that no failure of it can cost the training.
-    film = Film(input_shape=setup.example.shape[1:]) if args.film is not None and ranks.rank == 0 else None
+        setup = _prepare(args, Path(group.broadcast_json(str(settings.choose_directory(args)))))
+    if group.rank == 0:
+        _announce(args, setup, group.size)
+    # The film is saved only after the model, so that a failure to write it cannot lose the model.
+    film = Film(input_shape=setup.example.shape[1:]) if args.film is not None and group.rank == 0 else None
     summary = _fit(args, setup, film)
-    if ranks.rank == 0:
+    if group.rank == 0:
         _finish(args, setup, summary, film, started)
 
 
@@ -64,13 +64,13 @@ def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
     resumed = args.resume and (directory / run_directory.CONFIG).exists()
     saved = run_directory.read_config(directory) if resumed else None
     typed_model = args.model
-    settings.fill_in(args, saved["settings"] if saved else None)
+    settings.apply_defaults(args, saved["settings"] if saved else None)
     # A resumed run keeps the code that it began with.
     model, folder = (saved["settings"]["model"], directory / run_directory.CODE) if saved else (args.model, Path())
     random.seed(args.seed)
 
     problem = load_problem(args)
-    settings.fill_in_recipe(args, problem.train.rows)
+    settings.choose_epochs_and_batch_size(args, problem.train.rows)
     config = {
         "minigrad": minigrad.__version__,
         "data": {
@@ -89,7 +89,7 @@ def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
     if args.augment and len(shape) != 3:
         raise ConfigError(f"--augment changes images, but a sample of {args.data} has shape {shape}.")
     network = networks.build(model, shape, outputs, folder)
-    if world.current().rank == 0:
+    if default_group().rank == 0:
         if saved is not None:
             problem.notes.extend(_edited_since(typed_model, network.code))
         elif not args.overwrite:
@@ -104,7 +104,7 @@ def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
 
 
 def _edited_since(model: str | None, code: dict[str, bytes]) -> list[str]:
-    """A note for each of the user's files that is no longer what a resumed run holds of it."""
+    """A note for each of the user's files that differs from the resumed run's copy."""
     folder = Path((model or "").rpartition(":")[0]).expanduser().parent
     edited = [name for name in code if (folder / name).is_file() and (folder / name).read_bytes() != code[name]]
     return [f"{folder / name} has changed, but the run goes on with the copy that it began with." for name in edited]
@@ -119,9 +119,9 @@ def _announce(args: argparse.Namespace, setup: Setup, ranks: int) -> None:
     problem = setup.problem
     print_notes(problem.notes)
     print(f"{args.data}: {problem.train.rows:,} samples to train on, {problem.held_out.rows:,} held out.")
-    for deed in problem.deeds:
-        print(deed)
-    size = sum(parameter.data.size for parameter in setup.network.model.parameters().values())
+    for line in problem.description:
+        print(line)
+    size = sum(parameter.size for parameter in setup.network.model.parameters().values())
     where = f"the {get_backend()} backend" + (f" in {ranks} processes" if ranks > 1 else "")
     print(f"Training {args.model} ({size:,} parameters) on {where}, in batches of {args.batch_size}.", flush=True)
 
@@ -165,7 +165,7 @@ def _finish(args: argparse.Namespace, setup: Setup, summary: loop.Summary, film:
     checkpoint.save(setup.directory / run_directory.WEIGHTS, model)
     scores = score(model, problem.held_out, problem.target)
     chosen = "of the epoch with the lowest held-out loss" if problem.own_split or args.patience else "of the last epoch"
-    print(f"Held out: {in_words(scores)}.\nThe model {chosen} is in {setup.directory}.")
+    print(f"Held out: {format_scores(scores)}.\nThe model {chosen} is in {setup.directory}.")
     seconds = round(time.perf_counter() - started, 3)
     if film is not None:
         film.save(args.film)

@@ -13,22 +13,25 @@ from minigrad.ops.windows import Padding, Sizes
 T = TypeVar("T")
 
 
+def _name(owner: object) -> str:
+    """`owner` is the object that is being built, or the function that was called."""
+    return getattr(owner, "__name__", type(owner).__name__)
+
+
 def whole_number(owner: object, name: str, value: Any, least: int = 1) -> int:
     """A constructor's argument that must be an integer of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ConfigError(
-            f"{type(owner).__name__} needs {name} to be a whole number of at least {least}, not {value!r}."
-        )
+        raise ConfigError(f"{_name(owner)} needs {name} to be a whole number of at least {least}, not {value!r}.")
     return int(value)
 
 
 def real_number(owner: object, name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
     """A constructor's argument that must be a finite number from `least` to `most`."""
     if not isinstance(value, int | float | np.integer | np.floating) or not math.isfinite(value):
-        raise ConfigError(f"{type(owner).__name__} needs {name} to be a finite number, not {value!r}.")
+        raise ConfigError(f"{_name(owner)} needs {name} to be a finite number, not {value!r}.")
     if not least <= value <= most:
         bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
-        raise ConfigError(f"{type(owner).__name__} needs {name} to be {bounds}, not {value!r}.")
+        raise ConfigError(f"{_name(owner)} needs {name} to be {bounds}, not {value!r}.")
     return float(value)
 
 
@@ -36,14 +39,14 @@ def one_of(owner: object, name: str, value: T, choices: Sequence[T]) -> T:
     """A constructor's argument that must be one of `choices`."""
     if value not in choices:
         listed = ", ".join(map(repr, choices))
-        raise ConfigError(f"{type(owner).__name__} needs {name} to be one of {listed}, not {value!r}.")
+        raise ConfigError(f"{_name(owner)} needs {name} to be one of {listed}, not {value!r}.")
     return value
 
 
 def axis_number(owner: object, name: str, value: Any) -> int:
     """A constructor's argument that names an axis, counted from the end if negative."""
     if isinstance(value, bool) or not isinstance(value, Integral):
-        raise ConfigError(f"{type(owner).__name__} needs {name} to be the number of an axis, not {value!r}.")
+        raise ConfigError(f"{_name(owner)} needs {name} to be the number of an axis, not {value!r}.")
     return int(value)
 
 
@@ -52,7 +55,7 @@ def each_axis(owner: object, name: str, value: Any, rank: int) -> tuple[Any, ...
     values = tuple(value) if np.iterable(value) and not isinstance(value, str) else (value,)
     if len(values) not in (1, rank):
         raise ConfigError(
-            f"{type(owner).__name__} needs {name} to be one value, or one for each of {rank} spatial "
+            f"{_name(owner)} needs {name} to be one value, or one for each of {rank} spatial "
             f"{'axis' if rank == 1 else 'axes'}, not {value!r}."
         )
     return values * (rank // len(values))

@@ -168,6 +168,11 @@ def _members_of(branch: Any) -> Iterator[tuple[str, Module | Owned]]:
             yield from ((join(name, path), member) for path, member in _members_of(item))
 
 
+def members(module: Module) -> dict[str, Module | Owned]:
+    """The modules, parameters and buffers that `module` itself holds. A wrapper's child has the name ""."""
+    return dict(module._members())
+
+
 def walk(module: Module, path: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Module | Owned]]:
     """Every module, parameter and buffer from `module` down, parents first, once for each path that leads to it."""
     if id(module) in parents:

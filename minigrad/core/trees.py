@@ -15,6 +15,11 @@ def leaves(tree: Any) -> list[Any]:
     return [tree]
 
 
+def arrays_in(tree: Any) -> list[Any]:
+    """The leaves that are arrays or NumPy scalars."""
+    return [leaf for leaf in leaves(tree) if hasattr(leaf, "dtype")]
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting, with `function` applied to each leaf. A NamedTuple keeps its class."""
     if isinstance(tree, dict):

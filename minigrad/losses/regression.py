@@ -9,7 +9,7 @@ from minigrad.losses.base import Loss, paired
 from minigrad.ops.losses import huber
 
 
-class _ErrorLoss(Loss):
+class ErrorLoss(Loss):
     """A loss that depends on y − target alone."""
 
     def unreduced(self, y: Array, target: Any) -> tuple[Array, Array]:
@@ -22,21 +22,21 @@ class _ErrorLoss(Loss):
         return dy, -dy
 
 
-class MSE(_ErrorLoss):
+class MSE(ErrorLoss):
     """Mean squared error:  loss = e²,  dy = 2e."""
 
     def _of_error(self, error: Array) -> tuple[Array, Array]:
         return error * error, 2 * error
 
 
-class L1(_ErrorLoss):
+class L1(ErrorLoss):
     """Mean absolute error:  loss = |e|,  dy = sign(e)."""
 
     def _of_error(self, error: Array) -> tuple[Array, Array]:
         return abs(error), xp(error).sign(error)
 
 
-class Huber(_ErrorLoss):
+class Huber(ErrorLoss):
     """Squared near the target and linear far from it, so that an outlier pulls no harder than δ.
 
     loss = e² / 2 where |e| ≤ δ, else δ · (|e| − δ / 2)         dy = clip(e, −δ, δ)

@@ -25,17 +25,17 @@ class Metric(Protocol):
         """Forget every batch."""
 
 
-class Pooled:
+class MergeableMetric:
     """A metric that is a function of sums over samples.
 
-    Sums do not care how the samples were cut into batches or shared among machines, so a short last batch gets
-    its due weight. They stay on the device of the outputs until `compute` reads them.
+    Sums do not depend on how the samples were divided among batches or machines, so a short last batch gets the
+    right weight. They stay on the device of the outputs until `compute` reads them.
     """
 
     name: str
     higher_is_better = True
-    _quick = True  # whether `compute` is cheap enough for a live display
-    _counts_rows = False  # whether batches joined along their first axis give exactly the same
+    _is_cheap = True  # whether `compute` is cheap enough for a live display
+    _can_concatenate = False  # whether batches joined along their first axis give exactly the same
 
     def __init__(self, *, name: str | None = None) -> None:
         self.name = name or self.name
@@ -48,7 +48,7 @@ class Pooled:
     def update(self, output: Any, target: Any) -> None:
         """Take in one batch."""
         output = output if on_gpu(output) else to_numpy(output)
-        self._absorb(self._measure(output, beside(target, output)))
+        self._merge(self._measure(output, beside(target, output)))
 
     def compute(self) -> Any:
         """The value over all batches since `reset`. NaN if there were no samples."""
@@ -59,21 +59,21 @@ class Pooled:
         return f"{type(self).__name__}(name={self.name!r})"
 
     def _measure(self, output: Array, target: Array) -> dict[str, Any]:
-        """One batch's sums by name. `count` is among them."""
+        """One batch's sums by name. `count` is among them. Checkpoints hold these names, so they must not change."""
         raise NotImplementedError
 
     def _finish(self, *args: Any, **sums: Any) -> Any:
         """The metric, from host arrays of the sums."""
         raise NotImplementedError
 
-    def _adapt(self, loss: object) -> None:
-        """Take from a Learner's loss whatever settings were left open."""
+    def _configure_from(self, loss: object) -> None:
+        """Take the options that were left as None from a Learner's loss."""
 
     def _export(self) -> dict[str, Array]:
         """The state on the host, for a checkpoint or another machine."""
         return {name: to_numpy(value) for name, value in self._sums.items()}
 
-    def _absorb(self, sums: Mapping[str, Any]) -> None:
+    def _merge(self, sums: Mapping[str, Any]) -> None:
         """Add a batch's sums, or what `_export` gave."""
         totals = self._sums
         totals |= {name: self._add(totals[name], new) if name in totals else new for name, new in sums.items()}
@@ -81,14 +81,9 @@ class Pooled:
     def _add(self, total: Any, new: Any) -> Any:
         if getattr(total, "shape", ()) != getattr(new, "shape", ()):
             raise ShapeError(f"{type(self).__name__} got another number of outputs than before. Call `reset` first.")
-        return add(total, new)
-
-
-def add(total: Any, new: Any) -> Any:
-    """`total + new`, where one may be on a GPU and the other, from a checkpoint or another rank, on the host."""
-    if type(total) is not type(new):
+        # One may be on a GPU and the other, from a checkpoint or another rank, on the host.
         if type(total) is np.ndarray and on_gpu(new):
             return beside(total, new) + new
         if type(new) is np.ndarray and on_gpu(total):
             return total + beside(new, total)
-    return total + new
+        return total + new

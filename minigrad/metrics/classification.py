@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.backend.arrays import Array, xp
 from minigrad.core.arguments import real_number, whole_number
 from minigrad.errors import ConfigError, ShapeError
-from minigrad.metrics.labels import Classification, Rows
+from minigrad.metrics.labels import Classification, ScoreRows
 
 Average = Literal["macro", "micro", "binary"] | None
 
@@ -21,7 +21,7 @@ class Accuracy(Classification):
         rows = self._rows(output, target)
         return {"right": rows.count(self._right(rows)), "count": rows.count()}
 
-    def _right(self, rows: Rows) -> Array:
+    def _right(self, rows: ScoreRows) -> Array:
         if rows.labels.ndim == 2:
             return ((rows.scores > self._threshold) == rows.labels).all(axis=1)
         return rows.scores.argmax(1) == rows.labels
@@ -38,7 +38,7 @@ class TopKAccuracy(Accuracy):
         self.name = f"top_{k}_accuracy"
         super().__init__(**options)
 
-    def _right(self, rows: Rows) -> Array:
+    def _right(self, rows: ScoreRows) -> Array:
         scores, labels, library = rows.scores, one_label_each(self, rows)[:, None], xp(rows.scores)
         own = library.take_along_axis(scores, labels, axis=1)
         ahead = ~(scores <= own) | ((scores == own) & (library.arange(scores.shape[1]) < labels))
@@ -79,7 +79,7 @@ class ConfusionMatrix(Classification):
 
 
 class _FromCounts(Classification):
-    """A ratio of three counts for each class: `hits`, the samples `called` that class, and its `actual` samples.
+    """A ratio of three counts for each class: `hits` (TP), `called` (TP + FP) and `actual` (TP + FN).
 
     `average` is "macro" (the mean over the classes that occur or are predicted), "micro" (the ratio of the summed
     counts), "binary" (class 1 of two) or None (an array with each class's value). 0 / 0 counts as 0.
@@ -105,7 +105,7 @@ class _FromCounts(Classification):
         if labels.ndim == 2:
             called = scores > self._threshold
             counts = {"hits": called & labels, "called": called, "actual": labels}
-            # Every label is `asked` of every sample, so it is in the macro average even if nothing has it.
+            # `asked` puts every label into the macro average, even one that no sample has.
             return {name: flags.sum(axis=0) for name, flags in counts.items()} | {"count": len(labels), "asked": 1}
         called = scores.argmax(1)
         right = called == labels if kept is None else (called == labels) & kept
@@ -130,7 +130,7 @@ class _FromCounts(Classification):
 
 
 class Precision(_FromCounts):
-    """Of the samples called a class, the share that belong to it: TP / (TP + FP)."""
+    """Of the samples predicted as a class, the share that belong to it: TP / (TP + FP)."""
 
     name = "precision"
 
@@ -139,7 +139,7 @@ class Precision(_FromCounts):
 
 
 class Recall(_FromCounts):
-    """Of the samples that belong to a class, the share called so: TP / (TP + FN)."""
+    """Of the samples that belong to a class, the share predicted as it: TP / (TP + FN)."""
 
     name = "recall"
 
@@ -159,7 +159,7 @@ class FBeta(_FromCounts):
         return (called + self.beta**2 * actual) / (1 + self.beta**2)
 
 
-def one_label_each(metric: Classification, rows: Rows) -> Array:
+def one_label_each(metric: Classification, rows: ScoreRows) -> Array:
     """The labels, for a metric that has no meaning where a sample has several."""
     if rows.labels.ndim == 2:
         raise ShapeError(f"{type(metric).__name__} needs one label for each sample. For several, use HammingScore.")

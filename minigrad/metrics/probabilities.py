@@ -1,4 +1,4 @@
-"""Metrics that judge a classifier's confidence, and not only its answers."""
+"""Metrics of a classifier's scores, and not only of the class that it chooses."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,9 +17,9 @@ class Perplexity(Classification):
     name = "perplexity"
     higher_is_better = False
 
-    def _adapt(self, loss: object) -> None:
-        super()._adapt(loss)
-        self._counts_rows = False
+    def _configure_from(self, loss: object) -> None:
+        super()._configure_from(loss)
+        self._can_concatenate = False
 
     def _measure(self, output: Array, target: Array) -> dict[str, Any]:
         rows, library = self._rows(output, target), xp(output)
@@ -42,7 +42,7 @@ class AUROC(Classification):
     """
 
     name = "auroc"
-    _quick = False
+    _is_cheap = False
 
     def reset(self) -> None:
         self._batches: list[Mapping[str, Array]] = []
@@ -58,7 +58,7 @@ class AUROC(Classification):
         kept = library.ones(len(scores), bool) if kept is None else kept
         return {"scores": scores.copy(), "members": labels, "count": kept}
 
-    def _absorb(self, sums: Mapping[str, Any]) -> None:
+    def _merge(self, sums: Mapping[str, Any]) -> None:
         if sums:
             self._batches.append(sums)
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from minigrad.backend.arrays import Array
 from minigrad.errors import ShapeError
-from minigrad.metrics.base import Pooled
+from minigrad.metrics.base import MergeableMetric
 
 
-class _Regression(Pooled):
+class _Regression(MergeableMetric):
     higher_is_better = False
 
     def _errors(self, output: Array, target: Array) -> Array:
@@ -66,14 +66,14 @@ class R2(_Regression):
         spread = ((values - mean) ** 2).sum(axis=0)
         return {"missed": (errors**2).sum(axis=0), "mean": mean, "spread": spread, "count": len(values)}
 
-    def _absorb(self, sums: Mapping[str, Any]) -> None:
+    def _merge(self, sums: Mapping[str, Any]) -> None:
         """Chan's rule for pooling variances. Σt² − (Σt)²/n would cancel to noise for targets far from zero."""
         if self._sums and sums:
             old, new = int(self._sums["count"]), int(sums["count"])
             gap = self._add(-self._sums["mean"], sums["mean"])
             spread = self._add(sums["spread"], gap**2 * (old * new / (old + new)))
             sums = {**sums, "mean": gap * (new / (old + new)), "spread": spread}
-        super()._absorb(sums)
+        super()._merge(sums)
 
     def _finish(self, missed: Array, mean: Array, spread: Array, count: Array) -> float:
         varies = spread > 0

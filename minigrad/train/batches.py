@@ -8,7 +8,7 @@ from minigrad.data.batch import map_arrays
 from minigrad.data.loader import Loader
 from minigrad.data.sources import Pass
 from minigrad.errors import DataError, InputTypeError
-from minigrad.train.distributed import World
+from minigrad.train.distributed import ProcessGroup
 
 _SEQUENCES = (tuple, list)
 _BRANCHES = (*_SEQUENCES, dict, Mapping)  # dict first, since asking an abstract class is slow
@@ -44,34 +44,23 @@ def count_rows(batch: Any) -> int:
     return shape[0] if shape else 1
 
 
-def batches_of(source: Iterable[Any], world: World, epoch: int = 0, start: int = 0) -> Generator[Any, None, None]:
+def batches_of(source: Any, group: ProcessGroup, epoch: int = 0, start: int = 0) -> Generator[Any, None, None]:
     """This rank's slice of each batch of an epoch, from batch number `start` on. Skips to there at once."""
     if isinstance(source, Loader):
-        return source.batches(epoch, start, world.rank, world.size)
+        return source.batches(epoch, start, group.rank, group.size)
     batches = iter(source)
     if (skipped := sum(1 for _ in islice(batches, start))) < start:
         raise DataError(f"The run stopped after batch {start} of an epoch, but the data now has only {skipped}.")
-    return (batch if world.size == 1 else _share(batch, world) for batch in batches)
+    return (batch if group.size == 1 else _shard(batch, group) for batch in batches)
 
 
-def _share(batch: Any, world: World) -> Any:
+def _shard(batch: Any, group: ProcessGroup) -> Any:
     rows = count_rows(batch)
-    mine = Pass(rows, 0, False, 0, world.rank, world.size).share(0, rows)
-    return cut(tuple(batch) if isinstance(batch, list) else batch, mine)
+    shard = Pass(rows, 0, False, 0, group.rank, group.size).share(0, rows)
+    return slice_rows(tuple(batch) if isinstance(batch, list) else batch, shard)
 
 
-def cut(batch: Any, rows: slice) -> Any:
-    """Some rows of a batch. What has not one row for each sample, such as a mask for all of them, stays whole."""
+def slice_rows(batch: Any, rows: slice) -> Any:
+    """Some rows of a batch. An item without one row for each sample, such as a shared mask, is left whole."""
     count = count_rows(batch)
     return map_arrays(lambda item: item[rows] if getattr(item, "shape", ())[:1] == (count,) else item, batch)
-
-
-def arrays_in(value: Any) -> list[Any]:
-    """Every array, and every NumPy scalar, in nested tuples, lists and dicts."""
-    found, waiting = [], [value]
-    while waiting:
-        if hasattr(item := waiting.pop(), "dtype"):
-            found.append(item)
-        elif isinstance(item, _BRANCHES):
-            waiting += item if isinstance(item, _SEQUENCES) else item.values()
-    return found[::-1]

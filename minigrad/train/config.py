@@ -9,16 +9,16 @@ from typing import Any
 from minigrad.data.loader import Loader
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.metrics.base import Metric
+from minigrad.metrics.running import RESERVED_NAMES
 from minigrad.train.batches import check_source, count_batches
 from minigrad.train.callbacks import Callback
 from minigrad.train.run.checkpoints import Checkpoints
 from minigrad.train.run.directory import as_json
 from minigrad.train.stopping import EarlyStopping, Interrupter
-from minigrad.train.tally import TAKEN
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitConfig:
     """The arguments of `Learner.fit`, and the Learner's own that bear on them."""
 
     train: Iterable[Any]
@@ -70,7 +70,10 @@ class Plan:
         """Whether higher is better, for each name in the history. A step's `extras` count as losses."""
         own = {"loss": False} | {metric.name: getattr(metric, "higher_is_better", True) for metric in self.metrics}
         both = own if self.valid is None else own | {f"valid_{name}": higher for name, higher in own.items()}
-        return {name: both.get(name, False) for name in logged if name in both or name not in TAKEN} or both
+        return {name: both.get(name, False) for name in logged if name in both or name not in RESERVED_NAMES} or both
+
+    def higher_is_better(self, name: str) -> bool:
+        return self.directions([name]).get(name, False)
 
     def check_watched(self, names: Iterable[str]) -> None:
         for name in (self.stopping_metric, self.watched):
@@ -78,11 +81,11 @@ class Plan:
                 raise ConfigError(f"There is no number named {name!r} to watch. This run has: {', '.join(names)}.")
 
     def batching(self) -> dict[str, Any]:
-        """The settings that give a place within an epoch its meaning."""
+        """The settings that must not change when a run resumes in the middle of an epoch."""
         loader = self.loaders[0]
-        cutting = {"batch_size": loader.batch_size, "shuffle": bool(loader.shuffle)} if loader else {}
+        of_loader = {"batch_size": loader.batch_size, "shuffle": bool(loader.shuffle)} if loader else {}
         names = [metric.name for metric in self.metrics]
-        return cutting | {"batches": count_batches(self.train), "accumulate": self.accumulate, "metrics": names}
+        return of_loader | {"batches": count_batches(self.train), "accumulate": self.accumulate, "metrics": names}
 
     @property
     def loaders(self) -> list[Loader | None]:

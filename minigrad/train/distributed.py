@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array
+from minigrad.backend.threads import get_num_threads, set_num_threads
 from minigrad.errors import BackendError, ConfigError, MinigradError, import_extra
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
@@ -22,17 +23,17 @@ _LARGEST_MESSAGE = 2**28  # items: MPI before version 4 counts in 32 bits
 _SECONDS_TO_FORWARD_OUTPUT = 0.3
 
 
-class World:
+class ProcessGroup:
     """This process's `rank` among `size` processes. Every rank must make the same calls in the same order."""
 
     def __init__(self, mpi: Any = None) -> None:
         self._mpi = mpi
-        self._comm: Any = mpi and mpi.COMM_WORLD.Dup()  # our own, so that a user's messages never mix with these
+        self._comm: Any = mpi and mpi.COMM_WORLD.Dup()  # a copy, so that a user's messages never mix with ours
         self.rank: int = self._comm.rank if mpi else 0
         self.size: int = self._comm.size if mpi else 1
         self._complete = True
 
-    def sum(self, values: Array) -> Array:
+    def all_reduce(self, values: Array) -> Array:
         """Replace a flat array by its sum over all ranks."""
         if self.size > 1:
             for part in _messages(values):
@@ -41,29 +42,29 @@ class World:
 
     def any(self, flag: bool) -> bool:
         """Whether any rank has the flag set."""
-        return flag if self.size == 1 else bool(self.sum(np.array([flag], np.int64))[0])
+        return flag if self.size == 1 else bool(self.all_reduce(np.array([flag], np.int64))[0])
 
     def broadcast(self, message: bytes, root: int = 0) -> bytes:
         """One rank's message, on all of them."""
         if self.size == 1:
             return message
-        length = self.sum(np.array([len(message) * (self.rank == root)], np.int64))[0]
+        length = self.all_reduce(np.array([len(message) * (self.rank == root)], np.int64))[0]
         buffer = np.frombuffer(message, np.uint8).copy() if self.rank == root else np.empty(length, np.uint8)
         for part in _messages(buffer):
             self._comm.Bcast(part, root)
         return buffer.tobytes()
 
-    def agree(self, value: Any) -> Any:
+    def broadcast_json(self, value: Any) -> Any:
         """Rank 0's JSON value, on all ranks."""
         return value if self.size == 1 else json.loads(self.broadcast(json.dumps(value).encode()))
 
-    def gather(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
         """Every rank's JSON value, on all ranks."""
         return [json.loads(self.broadcast(json.dumps(value).encode(), root)) for root in range(self.size)]
 
-    def check_alike(self, settings: dict[str, Any]) -> None:
-        """Refuse settings that differ among the ranks, which would leave some of them waiting for ever."""
-        first = self.agree(settings)
+    def check_same(self, settings: dict[str, Any]) -> None:
+        """Refuse settings that differ among the ranks, which would leave some of them waiting forever."""
+        first = self.broadcast_json(settings)
         for name, value in settings.items():
             if value != first.get(name):
                 raise ConfigError(
@@ -71,7 +72,7 @@ class World:
                     "same settings and all of the data: each takes its own slice of every batch."
                 )
 
-    def share(self, arrays: Mapping[str, Array], root: int = 0) -> dict[str, Array]:
+    def broadcast_arrays(self, arrays: Mapping[str, Array], root: int = 0) -> dict[str, Array]:
         """One rank's named host arrays, on all of them."""
         file = io.BytesIO()
         if self.rank == root:
@@ -80,12 +81,12 @@ class World:
             return {str(name): saved[f"arr_{place}"] for place, name in enumerate(saved["arr_0"], 1)}
 
     def all_present(self, here: bool = True) -> bool:
-        """A roll call before work in common. A rank whose program ends answers it too, so that none waits for ever."""
+        """Whether every rank is still running. A rank that exits calls this with False, so that none waits forever."""
         self._complete = self._complete and not self.any(not here)
         return self._complete
 
     @contextmanager
-    def failing_together(self, *shared: type[BaseException]) -> Iterator[None]:
+    def abort_on_error(self, *shared: type[BaseException]) -> Iterator[None]:
         """End the whole job if this rank fails, unless with one of the errors that all ranks raise at once."""
         try:
             yield
@@ -101,20 +102,19 @@ class World:
             self._comm.Abort(2 if expected else 1)
 
     def _share_cores(self) -> None:
-        """Ranks that may run on the same cores divide them, or each one's threads would wait for the others'."""
-        from minigrad.backend.threads import get_num_threads, set_num_threads
-
+        """Divide the cores among the ranks on one host, so that their threads do not compete."""
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
         host = self._mpi.Get_processor_name()
-        rivals = sum(other == host and not cores.isdisjoint(used) for other, used in self.gather([host, list(cores)]))
-        set_num_threads(max(1, min(get_num_threads(), len(cores) // rivals)))
+        everyone = self.all_gather([host, list(cores)])
+        sharing = sum(other == host and not cores.isdisjoint(used) for other, used in everyone)
+        set_num_threads(max(1, min(get_num_threads(), len(cores) // sharing)))
 
     def _leave(self) -> None:
         if not self._mpi.Is_finalized():
             self.all_present(here=False)
 
 
-ALONE = World()
+SINGLE_PROCESS = ProcessGroup()
 
 
 def _messages(values: Array) -> Iterator[Array]:
@@ -130,38 +130,38 @@ def _launched() -> int:
 
 
 @functools.cache
-def current() -> World:
-    """The world of this process. The first call under `mpiexec` starts MPI."""
+def default_group() -> ProcessGroup:
+    """The group that this process belongs to. The first call under `mpiexec` starts MPI."""
     launched = _launched()
     if launched == 1:
-        return ALONE
+        return SINGLE_PROCESS
     try:
-        world = World(import_extra("mpi4py.MPI", "mpi", f"Training in {launched} processes"))
+        group = ProcessGroup(import_extra("mpi4py.MPI", "mpi", f"Training in {launched} processes"))
     except RuntimeError as error:
         raise BackendError(f"mpi4py could not start MPI ({error}). `pip install mpich` supplies one.") from error
-    if world.size != launched:
+    if group.size != launched:
         raise BackendError(
-            f"The launcher started {launched} processes, but MPI sees {world.size}. Use the `mpiexec` of the MPI "
+            f"The launcher started {launched} processes, but MPI sees {group.size}. Use the `mpiexec` of the MPI "
             "library that mpi4py loads, or set MINIGRAD_MPI=0 to let each process train by itself."
         )
-    world._share_cores()
-    atexit.register(world._leave)
-    return world
+    group._share_cores()
+    atexit.register(group._leave)
+    return group
 
 
 @atexit.register
 def _report_early_failure() -> None:
-    """A launcher overlooks a rank that fails before it has started MPI, and the others would wait for it for ever."""
-    if hasattr(sys, "last_value") and not current.cache_info().currsize and _launched() > 1:
+    """Tell the other ranks of a failure before MPI was started. The launcher misses it, and they would hang."""
+    if hasattr(sys, "last_value") and not default_group.cache_info().currsize and _launched() > 1:
         with suppress(MinigradError):
-            current()._leave()
+            default_group()._leave()
 
 
 def rank() -> int:
     """This process's number under `mpiexec`, and otherwise 0. Print and write files on rank 0 alone."""
-    return current().rank
+    return default_group().rank
 
 
 def ranks() -> int:
     """How many processes train together."""
-    return current().size
+    return default_group().size

@@ -10,24 +10,23 @@ from minigrad.core.arguments import real_number, whole_number
 from minigrad.core.checks import child_module
 from minigrad.core.module import Module
 from minigrad.errors import BackendError, ConfigError, MissingFileError
-from minigrad.metrics.base import Metric, Pooled
+from minigrad.metrics.base import Metric
+from minigrad.metrics.running import RunningMetrics, prepare_metrics
 from minigrad.records.atomic import PathLike, as_path
-from minigrad.train import distributed as world
 from minigrad.train import evaluation, lr_finder
 from minigrad.train.batches import check_source, count_rows
 from minigrad.train.callbacks import Callback
-from minigrad.train.config import Plan
+from minigrad.train.config import FitConfig
+from minigrad.train.distributed import SINGLE_PROCESS, ProcessGroup, default_group
 from minigrad.train.loop import Loop
 from minigrad.train.run.checkpoints import Checkpoints, copy_from_rank_0
-from minigrad.train.run.log import tell
 from minigrad.train.run.reader import read_run
 from minigrad.train.step.divergence import DivergenceError
-from minigrad.train.step.functions import Step, Steps
+from minigrad.train.step.functions import Step, StepFunctions
 from minigrad.train.step.optimizers import as_optimizer
 from minigrad.train.step.updater import Updater
 from minigrad.train.stopping import EarlyStopping, Interrupter
 from minigrad.train.summary import Summary
-from minigrad.train.tally import Tally, check_metrics
 
 
 class Learner:
@@ -62,7 +61,7 @@ class Learner:
         self.directory = None if directory is None else as_path(directory)
         self.accumulate = whole_number(self, "accumulate", accumulate)
         self.train_step, self.inference_step = train_step, inference_step
-        self._updater: Updater | None = None  # of `step`
+        self._updater: Updater | None = None  # used by `step`; dropped when any setting changes
         self._epochs_run, self._fitting = 0, False
         self._steps()
         if optimizer is not None:
@@ -118,7 +117,7 @@ class Learner:
             DivergenceError: A loss or gradient was not finite. The model is as it was before that step.
         """
         steps = self._steps(training=True, inference=valid is not None)
-        plan = Plan(
+        config = FitConfig(
             train=train,
             valid=valid,
             epochs=whole_number(self, "epochs", epochs),
@@ -134,15 +133,15 @@ class Learner:
             metrics=self.metrics,
             accumulate=whole_number(self, "accumulate", self.accumulate),
         )
-        if steps.supervised and steps.supervised_inference:  # steps of the user's own may yet bring extras
-            plan.check_watched(plan.directions())
-        loop = Loop(plan, self.model, steps, self.optimizer, _all_ranks())
+        if steps.supervised and steps.supervised_inference:  # a custom step may log further names as `extras`
+            config.check_watched(config.directions())
+        loop = Loop(config, self.model, steps, self.optimizer, _all_ranks())
         self._fitting = True
         try:
             return loop.run(self._epochs_run)
         finally:
             self._fitting, self._updater = False, None
-            self._epochs_run = max(self._epochs_run, loop.place.epochs_before + len(loop.place.history))
+            self._epochs_run = max(self._epochs_run, loop.state.epochs_before + len(loop.state.history))
 
     def evaluate(self, batches: Iterable[Any]) -> dict[str, Any]:
         """The loss and each metric by name, over a `data.Loader` or any iterable of batches. Changes nothing."""
@@ -150,9 +149,9 @@ class Learner:
         check_source("batches", batches)
         # Called from a callback, it must leave the running metrics of the epoch alone.
         metrics = copy.deepcopy(self.metrics, {id(self.model): self.model}) if self._fitting else self.metrics
-        ranks = _all_ranks_or_alone()
-        with ranks.failing_together():
-            return evaluation.evaluate(self.model, steps, batches, Tally(metrics, ranks, steps.summed)) or {}
+        group = _all_ranks_or_alone()
+        with group.abort_on_error():
+            return evaluation.evaluate(self.model, steps, batches, RunningMetrics(metrics, group, steps.summed)) or {}
 
     def predict(self, x: Any, batch_size: int = 256) -> Any:
         """The model's outputs as NumPy arrays, for all rows of an array, a tuple of arrays, or batches."""
@@ -162,15 +161,15 @@ class Learner:
         """Load the weights of the best or the last checkpoint in the directory."""
         if which not in ("best", "last") or self.directory is None:
             raise ConfigError("`restore` takes 'best' or 'last', and needs a Learner with a `directory`.")
-        ranks = _all_ranks_or_alone()
-        with ranks.failing_together():
-            if ranks.rank == 0:
+        group = _all_ranks_or_alone()
+        with group.abort_on_error():
+            if group.rank == 0:
                 run = read_run(self.directory)
                 path = run.best_checkpoint if which == "best" else run.last_checkpoint
                 if path is None:
                     raise MissingFileError(f"The run in {self.directory} has no {which} checkpoint.")
                 checkpoint.load(path, self.model)
-            copy_from_rank_0(ranks, self.model)
+            copy_from_rank_0(group, self.model)
 
     def find_lr(
         self, train: Iterable[Any], start: float = 1e-6, end: float = 10.0, steps: int = 100
@@ -180,38 +179,35 @@ class Learner:
         if not 0 < real_number(self, "start", start) < real_number(self, "end", end):
             raise ConfigError(f"The rate must grow from a start above 0, not from {start} to {end}.")
         whole_number(self, "steps", steps, least=2)
-        own_steps, ranks = self._steps(training=True), _all_ranks()
+        functions, group = self._steps(training=True), _all_ranks()
         model, optimizer = copy.deepcopy((self.model, self.optimizer))
-        updater = Updater(model, own_steps, as_optimizer(model, optimizer), self.accumulate, ranks, tell)
-        with random.replay(random.get_state()), ranks.failing_together(DivergenceError):
-            copy_from_rank_0(ranks, model, optimizer)
+        updater = Updater(model, functions, as_optimizer(model, optimizer), self.accumulate, group)
+        with random.replay(random.get_state()), group.abort_on_error(DivergenceError):
+            copy_from_rank_0(group, model, optimizer)
             return lr_finder.search(updater, train, start, end, steps)
 
-    def _steps(self, training: bool = False, inference: bool = False) -> Steps:
-        """The steps, once all that they need is known to be there."""
-        steps = Steps(self.loss, self.train_step, self.inference_step)
+    def _steps(self, training: bool = False, inference: bool = False) -> StepFunctions:
+        """The step functions. Raises if a loss or a step that the caller needs is missing."""
+        steps = StepFunctions(self.loss, self.train_step, self.inference_step)
         if training and not steps.can_train:
             raise ConfigError("To train, a Learner needs a `loss` or a `train_step`.")
         if inference and not steps.can_infer:
             raise ConfigError("To validate or evaluate, a Learner needs a `loss` or an `inference_step`.")
-        check_metrics(self.metrics)
-        for metric in self.metrics:
-            if isinstance(metric, Pooled):
-                metric._adapt(self.loss)
+        prepare_metrics(self.metrics, self.loss)
         return steps
 
     def _start_stepping(self) -> Updater:
-        steps, optimizer, ranks = self._steps(training=True), as_optimizer(self.model, self.optimizer), _all_ranks()
-        copy_from_rank_0(ranks, self.model, self.optimizer)
-        self._updater = Updater(self.model, steps, optimizer, self.accumulate, ranks, tell)
+        steps, optimizer, group = self._steps(training=True), as_optimizer(self.model, self.optimizer), _all_ranks()
+        copy_from_rank_0(group, self.model, self.optimizer)
+        self._updater = Updater(self.model, steps, optimizer, self.accumulate, group)
         return self._updater
 
 
-def _all_ranks() -> world.World:
-    if not world.current().all_present():
+def _all_ranks() -> ProcessGroup:
+    if not default_group().all_present():
         raise BackendError("Another rank's program has ended, but every rank must take part in training.")
-    return world.current()
+    return default_group()
 
 
-def _all_ranks_or_alone() -> world.World:
-    return world.current() if world.current().all_present() else world.ALONE
+def _all_ranks_or_alone() -> ProcessGroup:
+    return default_group() if default_group().all_present() else SINGLE_PROCESS

@@ -12,7 +12,7 @@ from minigrad.train.step.divergence import DivergenceError
 from minigrad.train.step.updater import Updater
 
 SMOOTHING = 0.9
-BLOWN_UP = 3  # how far the loss may rise above its least, in multiples of its size at the start
+LARGEST_RISE = 3  # how far the loss may rise above its least, in multiples of its size at the start
 
 
 class RateSearch(NamedTuple):
@@ -42,10 +42,10 @@ def search(updater: Updater, source: Iterable[Any], start: float, end: float, st
         average = SMOOTHING * average + (1 - SMOOTHING) * loss
         rates.append(rate)
         losses.append(average / (1 - SMOOTHING ** len(rates)))
-        if losses[-1] > min(losses) + BLOWN_UP * abs(losses[0]):
+        if losses[-1] > min(losses) + LARGEST_RISE * abs(losses[0]):
             break
-    settled = len(losses) // 10  # the first values average few batches, and one easy batch would pass for the least
-    return RateSearch(rates[settled + int(np.argmin(losses[settled:]))] / 10, rates, losses)
+    skipped = len(losses) // 10  # skip the first tenth, whose averages are over too few batches
+    return RateSearch(rates[skipped + int(np.argmin(losses[skipped:]))] / 10, rates, losses)
 
 
 def _update(updater: Updater, batches: Iterator[Any], rate: float) -> float:
@@ -53,17 +53,17 @@ def _update(updater: Updater, batches: Iterator[Any], rate: float) -> float:
     while not updater.full:
         batch = next(batches)
         updater.add(batch, count_rows(batch))
-    grads, loss = updater.close()
+    grads, loss = updater.gradients()
     updater.apply(grads)
-    updater.settle()
+    updater.check_errors()
     return float(loss)
 
 
 def _endless(source: Iterable[Any], updater: Updater) -> Iterator[Any]:
     for epoch in count():
         rows = 0
-        for batch in batches_of(source, updater.world, epoch):
+        for batch in batches_of(source, updater.group, epoch):
             rows += count_rows(batch)
             yield batch
-        if not updater.world.any(rows > 0):
+        if not updater.group.any(rows > 0):
             raise DataError("The data ran out before the search was over. Pass a Loader or a list of batches.")

@@ -52,8 +52,8 @@ class Interrupter:
         self.requested = True
 
 
-class Signals:
-    """Puts off Ctrl-C and SIGTERM until the run has been saved. A second Ctrl-C does not wait."""
+class DeferredSignals:
+    """Defers Ctrl-C and SIGTERM until the run has been saved. A second Ctrl-C does not wait."""
 
     def __init__(self) -> None:
         self.received = 0
@@ -77,7 +77,7 @@ class Signals:
         self.received = number
 
     def deliver(self, number: int) -> None:
-        """Let a signal have its effect after all, so that a script does not go on as if training had finished."""
+        """Act on a deferred signal, so that a script does not go on as if training had finished."""
         handler = self._handlers.get(number)
         if callable(handler) and handler is not signal.default_int_handler:
             handler(number, None)

@@ -23,14 +23,14 @@ class Summary:
     best: dict[str, Best]  # by the name in the history
 
     def __repr__(self) -> str:
-        done = f"{counted(len(self.history), 'epoch')} and {counted(self.steps, 'step')}"
+        done = f"{_counted(len(self.history), 'epoch')} and {_counted(self.steps, 'step')}"
         lines = [f"{self.status.capitalize()} after {done}, in {duration(self.seconds)}."]
         if self.best:
             width = max(map(len, self.best))
             lines.append(f"  {'':{width}}  {'last':>9}  {'best':>9}  at epoch")
             for name, (epoch, value) in self.best.items():
-                last = figure(self.history[-1].get(name, float("nan")))
-                lines.append(f"  {name:{width}}  {last:>9}  {figure(value):>9}  {epoch:>8}")
+                last = format_metric(self.history[-1].get(name, float("nan")))
+                lines.append(f"  {name:{width}}  {last:>9}  {format_metric(value):>9}  {epoch:>8}")
         return "\n".join(lines)
 
     def _print(self) -> None:
@@ -48,13 +48,13 @@ def _cell_number() -> int | None:
     return getattr(ipython and ipython.get_ipython(), "execution_count", None)
 
 
-def bests(history: list[dict[str, Any]], higher_is_better: dict[str, bool]) -> dict[str, Best]:
+def best_values(history: list[dict[str, Any]], higher_is_better: dict[str, bool]) -> dict[str, Best]:
     """Each metric's best epoch."""
     epochs = {name: best_epoch(history, name, higher) for name, higher in higher_is_better.items()}
     return {name: Best(epoch["epoch"], epoch[name]) for name, epoch in epochs.items() if epoch is not None}
 
 
-def figure(value: float) -> str:
+def format_metric(value: float) -> str:
     """A metric in at most nine characters, or ten with a sign."""
     size = abs(value)
     return f"{value:.4f}" if 1e-3 <= size < 1e3 or not size else f"{value:.1f}" if 1e3 <= size < 1e7 else f"{value:.2e}"
@@ -69,5 +69,5 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest:02d} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02d} min"
 
 
-def counted(count: int, noun: str) -> str:
+def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -16,7 +16,7 @@ UNKNOWN = "?"
 
 
 def printable(text: object) -> str:
-    """A user's text, with whatever a terminal would obey or a font cannot draw spelled out."""
+    """A user's text, with control characters and other unprintable ones escaped."""
     text = str(text)
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
@@ -72,7 +72,7 @@ def shape_text(shape: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of text under their headings, and then some sentences."""
 
     headings: Sequence[str]
@@ -102,7 +102,7 @@ class Table:
 
 
 def jupyter(html: str) -> str:
-    """HTML in which Jupyter takes no dollar sign for the start of a formula."""
+    """Wrap HTML so that Jupyter does not read dollar signs in it as formulas."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 

@@ -10,8 +10,7 @@ import pytest
 import minigrad as mg
 from minigrad import data, losses, nn, optim, train
 from minigrad.errors import FileError, MissingFileError
-from minigrad.train.run import display
-from minigrad.train.run import sampling as probes
+from minigrad.train.run import display, sampling
 from minigrad.train.step import updater
 from tests.train.problems import assert_same_weights, blobs, finish, learner, loader, mlp, start_python
 
@@ -40,8 +39,8 @@ def test_layer_samples_are_the_true_norms(backend, tmp_path):
 
 
 def test_the_log_of_a_long_run_is_thin():
-    assert sum(map(probes.samples_loss, range(1, 10**6))) < 2000
-    assert sum(map(probes.samples_layers, range(1, 10**6))) < 200
+    assert sum(map(sampling.samples_loss, range(1, 10**6))) < 2000
+    assert sum(map(sampling.samples_layers, range(1, 10**6))) < 200
 
 
 def test_the_worst_mistakes_are_the_worst(backend, tmp_path):

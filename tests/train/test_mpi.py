@@ -10,7 +10,7 @@ import pytest
 import minigrad as mg
 from minigrad import train
 from minigrad.records import files
-from minigrad.train import distributed as world
+from minigrad.train import distributed
 from minigrad.train.run.directory import as_json
 from tests.train import mpi_jobs
 from tests.train.problems import assert_same_weights, in_two_ranks, learner, loader, untimed
@@ -59,9 +59,9 @@ def test_a_rank_that_leaves_keeps_no_other_waiting(tmp_path):
 def launched_without_mpi4py(monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "2")
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
-    world.current.cache_clear()
+    distributed.default_group.cache_clear()
     yield
-    world.current.cache_clear()
+    distributed.default_group.cache_clear()
 
 
 @pytest.mark.usefixtures("launched_without_mpi4py")

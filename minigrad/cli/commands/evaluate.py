@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from minigrad.cli.datasets.new_data import load_new_data
     from minigrad.cli.run_directory import load_run
-    from minigrad.cli.scoring import in_words, score
+    from minigrad.cli.scoring import format_scores, score
     from minigrad.train import rank
 
     if rank():  # under mpiexec, one process answers
@@ -27,6 +27,6 @@ def run(args: argparse.Namespace) -> None:
         part, _, notes = load_new_data(args, trained.config, labelled=True)
         print_notes(notes)
         scores = score(trained.model, part, trained.config["target"])
-        print(f"{part.rows:,} samples: {in_words(scores)}")
+        print(f"{part.rows:,} samples: {format_scores(scores)}")
         if args.json:
             print_json({**scores, "samples": part.rows, "backend": get_backend()})

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.trees import entries, flatten, join
+from minigrad.core.trees import entries, flatten, join, map_leaves
 from minigrad.records import files
 from minigrad.records.atomic import as_path
 
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     file = weights_of(as_path(args.file)) if as_path(args.file).is_dir() else args.file
     contents = files.read(file)
     if args.json:
-        sections = {name: _as_json(section) for name, section in contents.sections.items()}
+        sections = {name: map_leaves(_as_json, section) for name, section in contents.sections.items()}
         print(json.dumps({"format": contents.format, "version": contents.version, "sections": sections}))
         return
     checked = "" if contents.version is None else f" format {contents.version}, checksums verified"
@@ -68,15 +68,11 @@ def _outline(record: Any) -> str:
 
 
 def _shown(text: str) -> str:
-    """A file's own text, with nothing in it that a terminal would act on."""
+    """Text from the file, with control characters escaped."""
     return text if text.isprintable() else ascii(text)
 
 
 def _as_json(item: Any) -> Any:
-    if isinstance(item, dict):
-        return {name: _as_json(child) for name, child in item.items()}
-    if isinstance(item, list):
-        return [_as_json(child) for child in item]
     if isinstance(item, np.ndarray):
         return {"dtype": str(item.dtype), "shape": item.shape}
     return str(item) if isinstance(item, float) and not np.isfinite(item) else item

@@ -44,11 +44,11 @@ def run(args: argparse.Namespace) -> None:
             raise ConfigError(
                 f"--probabilities is for classes, but this model predicts {target['name']!r} as a number."
             )
-        part, carried, notes = load_new_data(args, trained.config, labelled=False)
+        part, kept_columns, notes = load_new_data(args, trained.config, labelled=False)
         print_notes(notes)
         batches = (_predictions(target, output, args.probabilities) for output, _ in outputs(trained.model, part))
-        header = [*carried, *_apart_from(carried, _header(target, args.probabilities))]
-        predictions = zip(*carried.values(), itertools.chain.from_iterable(batches), strict=True)
+        header = [*kept_columns, *_unique_names(kept_columns, _header(target, args.probabilities))]
+        predictions = zip(*kept_columns.values(), itertools.chain.from_iterable(batches), strict=True)
         rows = ([*texts, *prediction] for *texts, prediction in predictions)
         if args.json:
             print_json({"columns": header, "rows": list(rows)})
@@ -63,8 +63,8 @@ def _header(target: dict[str, Any], every_class: bool) -> list[str]:
     return [name] if len(target["mean"]) == 1 else [f"{name}_{place}" for place in range(len(target["mean"]))]
 
 
-def _apart_from(kept: Iterable[str], names: list[str]) -> list[str]:
-    """The names, changed where they would repeat a kept column's or one another: the truth may be kept, too."""
+def _unique_names(kept: Iterable[str], names: list[str]) -> list[str]:
+    """The names, prefixed where they clash with one another or with a kept column, such as the true target."""
     taken, distinct = set(map(str.casefold, kept)), []
     for name in names:
         while name.casefold() in taken and not name.startswith("p("):  # classes may differ in case alone

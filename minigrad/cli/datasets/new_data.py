@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.cli.datasets import sources
 from minigrad.cli.datasets.problem import Part, encoded
-from minigrad.cli.datasets.sources import Arrays, Pair
+from minigrad.cli.datasets.sources import Arrays, Samples
 from minigrad.data import array_encoding, images, targets
 from minigrad.data.tables.features import encode_table
 from minigrad.data.tables.values import Table
@@ -18,7 +18,7 @@ from minigrad.errors import ConfigError, DataError
 
 class NewData(NamedTuple):
     part: Part
-    carried: dict[str, list[str]]  # text that says which row a prediction belongs to
+    kept_columns: dict[str, list[str]]  # text that says which row a prediction belongs to
     notes: list[str]
 
 
@@ -30,7 +30,7 @@ def load_new_data(args: argparse.Namespace, config: Mapping[str, Any], labelled:
     if getattr(args, "keep", None):
         raise ConfigError("--keep copies columns of a table, but this model was not trained on one.")
 
-    carried, notes = {}, list[str]()
+    kept_columns, notes = {}, list[str]()
     if args.data in sources.NAMED:
         arrays = sources.open_named(args)
     elif not sources.are_images(path := sources.existing(args.data)):
@@ -41,10 +41,8 @@ def load_new_data(args: argparse.Namespace, config: Mapping[str, Any], labelled:
         files = images.image_files(path) if path.is_dir() else [path]
         if not files:
             raise DataError(f"{path} holds no images.")
-        arrays, carried = (
-            Arrays(Pair(sources.decode(files, _image_shape(inputs)), None)),
-            {"file": list(map(str, files))},
-        )
+        arrays = Arrays(Samples(sources.decode(files, _image_shape(inputs)), None))
+        kept_columns = {"file": list(map(str, files))}
 
     x, y = arrays.held_out or arrays.main
     if arrays.held_out:
@@ -56,7 +54,7 @@ def load_new_data(args: argparse.Namespace, config: Mapping[str, Any], labelled:
     if args.data not in sources.NAMED and sources.are_images(path) and inputs["high"] <= 1:
         x = np.divide(x, 255, dtype=np.float32)
     array_encoding.check_inputs(inputs, x, arrays.input_name, notes)
-    return NewData(encoded(Pair(x, y if labelled else None), inputs, target), carried, notes)
+    return NewData(encoded(Samples(x, y if labelled else None), inputs, target), kept_columns, notes)
 
 
 def _array_file(path: Path, args: argparse.Namespace, inputs: dict[str, Any], target: dict[str, Any]) -> Arrays:
@@ -84,11 +82,11 @@ def _from_table(args: argparse.Namespace, inputs: dict[str, Any], target: dict[s
     x = encode_table(table, inputs["columns"])
     if labelled:
         y, rows = targets.encode_column(table, target)
-        return NewData(Part(Pair(x[rows], y[rows])), {}, table.notes)
+        return NewData(Part(Samples(x[rows], y[rows])), {}, table.notes)
     rows = table.sheet.columns[0].rows
-    if gaps := int(rows[-1] - rows[0]) + 1 - len(rows):  # whoever pastes the output beside the table must know
+    if gaps := int(rows[-1] - rows[0]) + 1 - len(rows):  # the output would not line up with the table
         first = rows[np.argmax(np.diff(rows) > 1)] + 1
         table.notes.append(f"{gaps:,} row(s) without data get no prediction. The first is row {first}.")
     kept = [table.sheet.column(name) for name in args.keep]
-    carried = {column.name: [column.cells[code] for code in column.codes] for column in kept}
-    return NewData(Part(Pair(x, None)), carried, table.notes)
+    kept_columns = {column.name: [column.cells[code] for code in column.codes] for column in kept}
+    return NewData(Part(Samples(x, None)), kept_columns, table.notes)

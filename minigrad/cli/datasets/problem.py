@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from minigrad.cli.datasets import sources
-from minigrad.cli.datasets.sources import Arrays, Pair
+from minigrad.cli.datasets.sources import Arrays, Samples
 from minigrad.cli.settings import DATA_DEFAULTS
 from minigrad.data import array_encoding, targets
 from minigrad.data.loader import Loader
@@ -22,30 +22,30 @@ FEWEST_ROWS = 3
 
 
 class Part(NamedTuple):
-    """Samples, and what a batch of them still needs before the model takes it."""
+    """Samples, and the transform that encodes each batch, if they are not encoded already."""
 
-    pair: Pair
+    samples: Samples
     transform: Any = None
 
     @property
     def rows(self) -> int:
-        return int(self.pair.x.shape[0])
+        return int(self.samples.x.shape[0])
 
     def loader(self, batch_size: int, shuffle: bool = False, **options: Any) -> Loader:
-        return Loader(tuple(self.pair), batch_size, shuffle, transform=self.transform, **options)
+        return Loader(tuple(self.samples), batch_size, shuffle, transform=self.transform, **options)
 
 
-class Problem(NamedTuple):
+class TrainingProblem(NamedTuple):
     train: Part
     held_out: Part
     inputs: dict[str, Any]
     target: dict[str, Any]
     own_split: bool  # the held-out rows were drawn here, and are no test set that came with the data
-    deeds: list[str]  # what was done to the data
+    description: list[str]  # what was done to the data
     notes: list[str]  # what was assumed or left out
 
 
-def load_problem(args: argparse.Namespace) -> Problem:
+def load_problem(args: argparse.Namespace) -> TrainingProblem:
     """Read DATA, hold out a part, and fit the encoding to the rest."""
     if args.data in sources.NAMED:
         _refuse_unused(args, "a named data set", set())
@@ -66,33 +66,33 @@ def load_problem(args: argparse.Namespace) -> Problem:
 
 
 def _refuse_unused(args: argparse.Namespace, kind: str, used: set[str]) -> None:
-    """An option that would do nothing is a misunderstanding."""
+    """Refuse an option that has no effect on this kind of data."""
     for name, default in DATA_DEFAULTS.items():
         if name not in used and getattr(args, name) != default:
             raise ConfigError(f"--{name.replace('_', '-')} does not apply to {kind}.")
 
 
-def encoded(pair: Pair, inputs: dict[str, Any], target: dict[str, Any]) -> Part:
+def encoded(samples: Samples, inputs: dict[str, Any], target: dict[str, Any]) -> Part:
     """Stored arrays as a part that yields what the model and the loss take."""
-    x, y = pair
+    x, y = samples
     encode_x, encode_y = partial(array_encoding.encode_inputs, inputs), partial(array_encoding.encode_targets, target)
     if y is not None and not in_memory(y):
-        return Part(pair, lambda batch: (encode_x(batch[0]), encode_y(batch[1])))
+        return Part(samples, lambda batch: (encode_x(batch[0]), encode_y(batch[1])))
     y = None if y is None else encode_y(y)
     if in_memory(x) and x.size <= ENCODED_NUMBERS:
-        return Part(Pair(encode_x(x), y))
-    return Part(Pair(x, y), lambda batch: (encode_x(batch[0]), batch[1]))
+        return Part(Samples(encode_x(x), y))
+    return Part(Samples(x, y), lambda batch: (encode_x(batch[0]), batch[1]))
 
 
-def _from_named(arrays: Arrays) -> Problem:
+def _from_named(arrays: Arrays) -> TrainingProblem:
     assert arrays.held_out is not None and arrays.classes is not None
     shape = list(arrays.main.x.shape[1:])
     inputs = {"kind": "array", "name": "x", "shape": shape, "low": 0.0, "high": 1.0, "mean": None, "std": None}
     target = targets.classes_target(arrays.target_name, arrays.classes)
-    return Problem(Part(arrays.main), Part(arrays.held_out), inputs, target, False, [], [])
+    return TrainingProblem(Part(arrays.main), Part(arrays.held_out), inputs, target, False, [], [])
 
 
-def _from_arrays(arrays: Arrays, args: argparse.Namespace) -> Problem:
+def _from_arrays(arrays: Arrays, args: argparse.Namespace) -> TrainingProblem:
     train, held_out, notes = arrays.main, arrays.held_out, list[str]()
     own_split = held_out is None or held_out.y is None
     if held_out is None or own_split:
@@ -103,32 +103,32 @@ def _from_arrays(arrays: Arrays, args: argparse.Namespace) -> Problem:
     target = array_encoding.fit_target([train.y, held_out.y], arrays.target_name, args.task)
     each = "channel" if len(inputs["shape"]) > 1 else "feature"
     scaled = "as they are" if args.no_scaling else f"each {each} scaled to mean 0 and deviation 1"
-    deeds = [f"Inputs of shape {tuple(inputs['shape'])}, {scaled}.", _task(target, args)]
+    description = [f"Inputs of shape {tuple(inputs['shape'])}, {scaled}.", _task(target, args)]
     parts = encoded(train, inputs, target), encoded(held_out, inputs, target)
-    return Problem(*parts, inputs, target, own_split, deeds, notes)
+    return TrainingProblem(*parts, inputs, target, own_split, description, notes)
 
 
-def _from_table(path: Path, args: argparse.Namespace) -> Problem:
+def _from_table(path: Path, args: argparse.Namespace) -> TrainingProblem:
     if not args.target:
         names = [column.name for column in read_sheet(path, encoding=args.encoding).columns]
         raise ConfigError(f"Say which column of {path} to predict, with --target. Its columns are {some(names)}.")
     table = Table(path, [args.target], args.encoding, args.decimal, args.date_order)
-    goal = table.sheet.column(args.target)
+    target_column = table.sheet.column(args.target)
     ignored = set(map(table.sheet.column, args.ignore))
     declared: dict[Column, Kind] = {table.sheet.column(name): "text" for name in args.categorical}
     declared |= {table.sheet.column(name): "date" for name in args.dates}
-    task = args.task or ("classification" if declared.get(goal) == "text" else None)
-    target = targets.fit_column(table, goal, task, args.match_case)
+    task = args.task or ("classification" if declared.get(target_column) == "text" else None)
+    target = targets.fit_column(table, target_column, task, args.match_case)
     y, rows = targets.encode_column(table, target)
     _check_rows(args.data, len(rows))
     train, held_out = split(rows, args.holdout)
 
-    columns = [column for column in table.sheet.columns if column is not goal and column not in ignored]
+    columns = [column for column in table.sheet.columns if column is not target_column and column not in ignored]
     fitted = features.fit_features(table, columns, train, declared, args.match_case)
     x = features.encode_table(table, fitted)
     inputs = {"kind": "table", "columns": fitted, "habits": table.habits()}
-    parts = Part(Pair(x[train], y[train])), Part(Pair(x[held_out], y[held_out]))
-    return Problem(*parts, inputs, target, True, [*features.describe(fitted), _task(target, args)], table.notes)
+    parts = Part(Samples(x[train], y[train])), Part(Samples(x[held_out], y[held_out]))
+    return TrainingProblem(*parts, inputs, target, True, [*features.describe(fitted), _task(target, args)], table.notes)
 
 
 def _check_rows(data: str, rows: int) -> None:

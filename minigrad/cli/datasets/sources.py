@@ -24,7 +24,7 @@ LONGEST_SIDE = 64  # images are shrunk to this unless --image-size says otherwis
 MEMORY_BYTES = 2**29  # decoded images beyond this wait in a temporary file
 
 
-class Pair(NamedTuple):
+class Samples(NamedTuple):
     """Inputs and their targets, as they are stored."""
 
     x: Any
@@ -34,8 +34,8 @@ class Pair(NamedTuple):
 class Arrays(NamedTuple):
     """Data that is not a table."""
 
-    main: Pair
-    held_out: Pair | None = None  # if the data comes with such a part
+    main: Samples
+    held_out: Samples | None = None  # if the data comes with such a part
     input_name: str = "x"
     target_name: str = "label"
     classes: list[str] | None = None  # if y numbers them
@@ -45,7 +45,7 @@ def open_named(args: argparse.Namespace) -> Arrays:
     """One of the `NAMED` data sets."""
     loaders = {"fashion-mnist": datasets.fashion_mnist, "mnist": datasets.mnist}
     dataset = loaders[args.data](args.data_dir) if args.data in loaders else datasets.digits()
-    return Arrays(Pair(*dataset.train), Pair(*dataset.test), classes=dataset.classes)
+    return Arrays(Samples(*dataset.train), Samples(*dataset.test), classes=dataset.classes)
 
 
 def existing(data: str) -> Path:
@@ -70,10 +70,10 @@ def open_array_file(path: Path, inputs: Sequence[str], targets: Sequence[str]) -
     if x_name is None:
         raise DataError(f"{path} has no array {inputs[0]!r}, only {some(list(arrays))}. Name the inputs with --inputs.")
     xs, ys = _parts(arrays, x_name), _parts(arrays, y_name) if y_name else {}
-    pairs = [Pair(x, ys.get(part)) for part, x in xs.items()]
-    for pair in pairs:
-        common_rows(pair)
-    return Arrays(pairs[0], pairs[1] if len(pairs) > 1 else None, x_name, y_name or "")
+    splits = [Samples(x, ys.get(part)) for part, x in xs.items()]
+    for samples in splits:
+        common_rows(samples)
+    return Arrays(splits[0], splits[1] if len(splits) > 1 else None, x_name, y_name or "")
 
 
 def _parts(arrays: Mapping[str, Any], name: str) -> dict[str, Any]:
@@ -98,8 +98,8 @@ def open_class_folders(root: Path, size: int | None = None, shape: Sequence[int]
         shape = channels, *(max(1, round(side / shrink)) for side in sides)
     held_out = next((inner[name] for name in HELD_OUT_NAMES if divided and name in inner), None)
     folders = [main, images.ImageFolder(held_out)] if held_out and images.class_folders(held_out) else [main]
-    pairs = [Pair(decode(folder.paths, shape), np.array(folder.classes)[folder.labels]) for folder in folders]
-    return Arrays(pairs[0], pairs[1] if len(pairs) > 1 else None)
+    splits = [Samples(decode(folder.paths, shape), np.array(folder.classes)[folder.labels]) for folder in folders]
+    return Arrays(splits[0], splits[1] if len(splits) > 1 else None)
 
 
 def decode(paths: Sequence[Path], shape: Sequence[int]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A run's place, on disk and among the ranks: starting or resuming it, and saving it."""
+"""Starting or resuming a run in its directory, and saving its checkpoints."""
 
 import time
 from dataclasses import asdict
@@ -9,65 +9,67 @@ import minigrad
 from minigrad.backend.arrays import Array, on_gpu
 from minigrad.backend.choice import get_backend
 from minigrad.errors import FileError
-from minigrad.train.config import Plan
-from minigrad.train.run import checkpoints
-from minigrad.train.run import reader as runs
-from minigrad.train.run.checkpoints import Place
-from minigrad.train.run.directory import Directory
-from minigrad.train.run.log import Journal, tell
+from minigrad.metrics.running import RunningMetrics
+from minigrad.train.config import FitConfig
+from minigrad.train.run import checkpoints, reader
+from minigrad.train.run.checkpoints import TrainingState
+from minigrad.train.run.directory import RunDirectory
+from minigrad.train.run.log import RunLog, print_note
 from minigrad.train.step.updater import Updater
 from minigrad.train.stopping import best_epoch
-from minigrad.train.tally import Tally
 
 
-class Keeper:
+class CheckpointWriter:
     """Only rank 0 touches the directory, so the ranks need no file system in common."""
 
-    def __init__(self, plan: Plan, updater: Updater, optimizer: Any, tally: Tally, journal: Journal) -> None:
-        self.plan, self.tally, self.journal, self.optimizer = plan, tally, journal, optimizer
-        self.model, self.world, self.loss = updater.model, updater.world, updater.steps.loss
+    def __init__(
+        self, config: FitConfig, updater: Updater, optimizer: Any, running: RunningMetrics, log: RunLog
+    ) -> None:
+        self.config, self.running, self.log, self.optimizer = config, running, log, optimizer
+        self.model, self.group, self.loss = updater.model, updater.group, updater.steps.loss
         self.saved_at = time.monotonic()
 
-    def begin(self, epochs_before: int) -> Place:
-        """Claim the directory, find where the run starts, and bring every rank there."""
-        plan = self.plan
-        place = Place(epochs_before=epochs_before, seeds=[loader.seed if loader else None for loader in plan.loaders])
-        if plan.directory is not None and self.world.rank == 0:
-            directory = self.journal.directory = Directory(plan.directory, plan.resume, plan.overwrite)
-            if plan.resume:
-                place = self._resumed(directory) or place
-            directory.begin(self._settings(directory.earlier), place.step, place.log_size)
-        place.batching = plan.batching()
-        if self.world.size > 1:
-            checkpoints.copy_from_rank_0(self.world, self.model, self.optimizer)
-            place = Place(**self.world.agree(asdict(place)))
-            self.world.check_alike(plan.batching() | {"epochs": plan.epochs, "validation": plan.valid is not None})
-        for loader, seed in zip(plan.loaders, place.seeds, strict=True):
+    def begin(self, epochs_before: int) -> TrainingState:
+        """Claim the directory, load the last checkpoint if resuming, and give every rank the same state."""
+        config = self.config
+        seeds = [loader.seed if loader else None for loader in config.loaders]
+        state = TrainingState(epochs_before=epochs_before, seeds=seeds)
+        if config.directory is not None and self.group.rank == 0:
+            directory = self.log.directory = RunDirectory(config.directory, config.resume, config.overwrite)
+            if config.resume:
+                state = self._resumed(directory) or state
+            directory.begin(self._settings(directory.earlier), state.step, state.log_size)
+        state.batching = config.batching()
+        if self.group.size > 1:
+            checkpoints.copy_from_rank_0(self.group, self.model, self.optimizer)
+            state = TrainingState(**self.group.broadcast_json(asdict(state)))
+            self.group.check_same(config.batching() | {"epochs": config.epochs, "validation": config.valid is not None})
+        for loader, seed in zip(config.loaders, state.seeds, strict=True):
             if loader is not None and seed is not None:
                 loader.seed = seed
-        return place
+        return state
 
-    def _resumed(self, directory: Directory) -> Place | None:
-        found = checkpoints.resume(directory.checkpoints, self.model, self.optimizer, self.plan.batching(), tell)
+    def _resumed(self, directory: RunDirectory) -> TrainingState | None:
+        found = checkpoints.resume(directory.checkpoints, self.model, self.optimizer, self.config.batching())
         if found is None:
             # Each epoch is logged just before it is saved, so a run that was killed has at most one to lose.
-            if sum(record["kind"] == "epoch" for record in runs.read_log(directory.path)) > 1:
+            if sum(record["kind"] == "epoch" for record in reader.read_log(directory.path)) > 1:
                 raise FileError(
                     f"The run in {directory.path} has no checkpoint left. Start it again with overwrite=True "
                     "(--overwrite), or choose another directory."
                 )
-            tell(f"There is no checkpoint in {directory.path} yet, so the run starts from the beginning.")
+            print_note(f"There is no checkpoint in {directory.path} yet, so the run starts from the beginning.")
             return None
-        place, tally = found
-        if place.batch:
-            self.tally.load_record(tally)
-        return place
+        state, saved_metrics = found
+        if state.batch:
+            self.running.load_record(saved_metrics)
+        return state
 
     def _settings(self, earlier: dict[str, Any]) -> dict[str, Any]:
-        plan, parameters = self.plan, self.model.parameters().values()
+        config, parameters = self.config, self.model.parameters().values()
         return {
-            "format": runs.FORMAT,
-            "version": runs.VERSION,
+            "format": reader.FORMAT,
+            "version": reader.VERSION,
             "minigrad": minigrad.__version__,
             "started": earlier.get("started") or time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             "model": repr(self.model),
@@ -75,30 +77,29 @@ class Keeper:
             "loss": None if self.loss is None else repr(self.loss),
             "optimizer": repr(self.optimizer),
             "backend": "cuda" if any(on_gpu(parameter.data) for parameter in parameters) else get_backend(),
-            "ranks": self.world.size,
-            "epochs": plan.epochs,
-            **plan.batching(),
-            "watched": plan.watched,
-            "higher_is_better": plan.directions(),
-            "about": earlier.get("about", {}) if plan.about is None else dict(plan.about),
+            "ranks": self.group.size,
+            "epochs": config.epochs,
+            **config.batching(),
+            "watched": config.watched,
+            "higher_is_better": config.directions(),
+            "about": earlier.get("about", {}) if config.about is None else dict(config.about),
         }
 
-    def save(self, place: Place, tally: dict[str, Array]) -> None:
+    def save(self, state: TrainingState, saved_metrics: dict[str, Array]) -> None:
         """Write a checkpoint, and only then delete the ones that it replaces."""
-        if (directory := self.journal.directory) is not None:
-            place.log_size = directory.synced_log_size()
-            checkpoints.save(
-                runs.step_file(directory.checkpoints, place.step), self.model, self.optimizer, place, tally
-            )
-            watched = self.plan.watched
-            best = best_epoch(place.history, watched, self.plan.directions([watched]).get(watched, False))
-            self.plan.checkpoints._prune(directory.checkpoints, best["step"] if best else None, place.batch > 0)
+        if (directory := self.log.directory) is not None:
+            state.log_size = directory.synced_log_size()
+            path = reader.step_file(directory.checkpoints, state.step)
+            checkpoints.save(path, self.model, self.optimizer, state, saved_metrics)
+            watched = self.config.watched
+            best = best_epoch(state.history, watched, self.config.higher_is_better(watched))
+            self.config.checkpoints._prune(directory.checkpoints, best["step"] if best else None, state.batch > 0)
         self.saved_at = time.monotonic()
 
     def last_checkpoint(self) -> Path | None:
-        directory = self.journal.directory
-        return next(reversed(runs.step_files(directory.checkpoints).values()), None) if directory else None
+        directory = self.log.directory
+        return next(reversed(reader.step_files(directory.checkpoints).values()), None) if directory else None
 
     def close(self) -> None:
-        if self.journal.directory is not None:
-            self.journal.directory.close()
+        if self.log.directory is not None:
+            self.log.directory.close()

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ from minigrad.core.arguments import real_number, whole_number
 from minigrad.core.module import Module
 from minigrad.errors import ConfigError, FileError, StateError
 from minigrad.records import files, tags
-from minigrad.train.distributed import World
-from minigrad.train.run import reader as runs
+from minigrad.train.distributed import ProcessGroup
+from minigrad.train.run import reader
+from minigrad.train.run.log import print_note
 
 KIND = "learner"
 VERSION = 1
@@ -50,7 +51,7 @@ class Checkpoints:
 
     def _prune(self, folder: Path, best_step: int | None, inside_epoch: bool) -> None:
         """Delete what is no longer kept. A checkpoint from inside an epoch is there to resume from, so it stays."""
-        saved = runs.step_files(folder)
+        saved = reader.step_files(folder)
         if self.last is not None:
             last = max(self.last, inside_epoch or best_step not in saved)
             for step in list(saved)[: max(0, len(saved) - last)]:
@@ -59,8 +60,8 @@ class Checkpoints:
 
 
 @dataclass
-class Place:
-    """Where a run stands: with the model, the optimizer and the random stream, all that it needs to go on exactly."""
+class TrainingState:
+    """What a run needs to resume exactly, besides the model, the optimizer and the random stream."""
 
     step: int = 0
     batch: int = 0  # finished in the epoch under way
@@ -69,23 +70,23 @@ class Place:
     epochs_before: int = 0  # of this Learner's earlier runs, so that a second `fit` shuffles anew
     seeds: list[int | None] = field(default_factory=list)  # of the training and validation loaders
     epoch_stream: list[int] = field(default_factory=list)  # the random stream when the epoch began
-    batching: dict[str, Any] = field(default_factory=dict)  # what the place within an epoch depends on
+    batching: dict[str, Any] = field(default_factory=dict)  # settings that must not change within an epoch
     seconds: float = 0.0
     epoch_seconds: float = 0.0
     log_size: int = 0
 
 
-def save(path: Path, model: Module, optimizer: Any, place: Place, tally: dict[str, Array]) -> None:
+def save(path: Path, model: Module, optimizer: Any, state: TrainingState, metrics: dict[str, Array]) -> None:
     """Write one atomic file, which `mg.load` reads too."""
-    record = {"kind": KIND, "version": VERSION, "place": json.dumps(asdict(place)), "tally": tally}
+    record = {"kind": KIND, "version": VERSION, "place": json.dumps(asdict(state)), "tally": metrics}
     files.write(path, checkpoint.gather(model, optimizer) | {KIND: record})
 
 
 def resume(
-    folder: Path, model: Module, optimizer: Any, batching: Mapping[str, Any], note: Callable[[str], None]
-) -> tuple[Place, dict[str, Array]] | None:
-    """Restore the newest checkpoint that can be read, and return its place and tally. None if there is none."""
-    paths = list(runs.step_files(folder).values())
+    folder: Path, model: Module, optimizer: Any, batching: Mapping[str, Any]
+) -> tuple[TrainingState, dict[str, Array]] | None:
+    """Restore the newest readable checkpoint, if there is one, and return its state and running metrics."""
+    paths = list(reader.step_files(folder).values())
     while paths:
         path = paths.pop()
         try:
@@ -93,31 +94,31 @@ def resume(
         except FileError as error:
             if not paths:
                 raise
-            note(f"{error} Going on from the checkpoint before it.")
+            print_note(f"{error} Going on from the checkpoint before it.")
             continue
         with files.loading(path):
             record = files.section(contents, KIND)
             tags.check_tag(record, KIND, VERSION, "the run")
-            place = Place(**json.loads(tags.field(record, "place", str, "the run")))
-            _check_batching(place, batching, note)
+            state = TrainingState(**json.loads(tags.field(record, "place", str, "the run")))
+            _check_batching(state, batching)
             checkpoint.restore(contents, model, optimizer)
-        return place, record["tally"]
+        return state, record["tally"]
     return None
 
 
-def _check_batching(place: Place, now: Mapping[str, Any], note: Callable[[str], None]) -> None:
+def _check_batching(state: TrainingState, now: Mapping[str, Any]) -> None:
     changes = [
-        f"{name} was {old} and is {now.get(name)}" for name, old in place.batching.items() if old != now.get(name)
+        f"{name} was {old} and is {now.get(name)}" for name, old in state.batching.items() if old != now.get(name)
     ]
-    if changes and place.batch:
+    if changes and state.batch:
         raise StateError(f"It stands inside an epoch, which must be finished as it was begun: {'; '.join(changes)}.")
     if changes:
-        note(f"The run goes on with other settings: {'; '.join(changes)}.")
+        print_note(f"The run goes on with other settings: {'; '.join(changes)}.")
 
 
-def copy_from_rank_0(world: World, model: Module, optimizer: Any = None) -> None:
+def copy_from_rank_0(group: ProcessGroup, model: Module, optimizer: Any = None) -> None:
     """Give every rank the weights of rank 0, and with an optimizer also its state and the random stream."""
-    if world.size > 1:
-        message = world.broadcast(b"" if world.rank else bytes(files.encode(checkpoint.gather(model, optimizer))))
-        if world.rank:
+    if group.size > 1:
+        message = group.broadcast(b"" if group.rank else bytes(files.encode(checkpoint.gather(model, optimizer))))
+        if group.rank:
             checkpoint.restore(files.decode(io.BytesIO(message), "the model of rank 0"), model, optimizer)

@@ -1,4 +1,4 @@
-"""Writing a run directory. One process at a time holds it, and it never passes to another run unasked."""
+"""Writing a run directory. It is locked by one process, and an existing run is replaced only on request."""
 
 import json
 import math
@@ -14,41 +14,41 @@ import numpy as np
 from minigrad.backend.arrays import Array, to_numpy
 from minigrad.errors import FileError, MinigradError
 from minigrad.records.atomic import atomic_file, write_atomic
-from minigrad.train.run import reader as runs
+from minigrad.train.run import reader
 
 if sys.platform != "win32":
     import fcntl
 
 
-class Directory:
+class RunDirectory:
     """A run directory that this process has claimed."""
 
     def __init__(self, path: Path, resume: bool, overwrite: bool) -> None:
         self.path = path
-        self.checkpoints = path / runs.CHECKPOINTS
+        self.checkpoints = path / reader.CHECKPOINTS
         with self._writing():
             path.mkdir(parents=True, exist_ok=True)
-            self._refuse_unasked(resume, overwrite)
+            self._check_free(resume, overwrite)
             self._lock = _locked(path / "lock")
             try:
-                self._refuse_unasked(resume, overwrite)  # another run may have come and gone since the first look
+                self._check_free(resume, overwrite)  # again under the lock: another run may have written meanwhile
                 if overwrite:
-                    (path / runs.LOG).unlink(missing_ok=True)
+                    (path / reader.LOG).unlink(missing_ok=True)
                     self._remove_after(-1)
-                    for events in path.glob(f"{runs.TENSORBOARD}/events.out.tfevents.*"):
+                    for events in path.glob(f"{reader.TENSORBOARD}/events.out.tfevents.*"):
                         events.unlink()
-                self.earlier = runs.read_settings(path) if resume and (path / runs.SETTINGS).exists() else {}
+                self.earlier = reader.read_settings(path) if resume and (path / reader.SETTINGS).exists() else {}
             except BaseException:
                 self._lock.close()
                 raise
         self._log: BinaryIO | None = None
 
-    def _refuse_unasked(self, resume: bool, overwrite: bool) -> None:
-        is_run = (self.path / runs.SETTINGS).exists()
-        ours = [self.path / runs.LOG, self.path / runs.MISTAKES, *self._step_files().keys()]
+    def _check_free(self, resume: bool, overwrite: bool) -> None:
+        is_run = (self.path / reader.SETTINGS).exists()
+        ours = [self.path / reader.LOG, self.path / reader.MISTAKES, *self._step_files().keys()]
         if overwrite or (resume and is_run) or not (is_run or any(path.exists() for path in ours)):
             return
-        if resume and runs.step_files(self.checkpoints):  # as when only the checkpoints were copied here
+        if resume and reader.step_files(self.checkpoints):  # as when only the checkpoints were copied here
             return
         raise FileError(
             f"{self.path} already holds {'a run' if is_run else 'files under the names that a run uses'}. "
@@ -57,13 +57,13 @@ class Directory:
         )
 
     def _step_files(self) -> dict[Path, int]:
-        folders = self.checkpoints, self.path / runs.SNAPSHOTS
-        return {path: step for folder in folders for step, path in runs.step_files(folder).items()}
+        folders = self.checkpoints, self.path / reader.SNAPSHOTS
+        return {path: step for folder in folders for step, path in reader.step_files(folder).items()}
 
     def _remove_after(self, last_step: int) -> None:
-        (self.path / runs.MISTAKES).unlink(missing_ok=True)
+        (self.path / reader.MISTAKES).unlink(missing_ok=True)
         for path, step in self._step_files().items():
-            if step > last_step:  # a checkpoint that could not be read may still be worth something to its owner
+            if step > last_step:  # an unreadable checkpoint is renamed, in case it can be repaired
                 keep = last_step > 0 and path.parent == self.checkpoints
                 path.replace(path.with_suffix(".unreadable")) if keep else path.unlink()
         for leftover in self.checkpoints.glob(".step-*.tmp"):
@@ -72,10 +72,10 @@ class Directory:
     def begin(self, settings: Mapping[str, Any], step: int, log_size: int) -> None:
         """Write the settings, and drop whatever a killed run wrote after the checkpoint that this one starts from."""
         with self._writing():
-            write_atomic(self.path / runs.SETTINGS, json.dumps(as_json(settings), indent=2) + "\n")
+            write_atomic(self.path / reader.SETTINGS, json.dumps(as_json(settings), indent=2) + "\n")
             self.checkpoints.mkdir(exist_ok=True)
             self._remove_after(step)
-            log = self._log = (self.path / runs.LOG).open("a+b")
+            log = self._log = (self.path / reader.LOG).open("a+b")
             log.seek(0)
             log.truncate(log.read(log_size).rfind(b"\n") + 1)
             log.seek(0, os.SEEK_END)
@@ -95,7 +95,7 @@ class Directory:
             return self._log.tell()
 
     def write_mistakes(self, mistakes: dict[str, Array]) -> None:
-        with atomic_file(self.path / runs.MISTAKES) as file:
+        with atomic_file(self.path / reader.MISTAKES) as file:
             np.savez_compressed(file, **mistakes)  # type: ignore[arg-type]
 
     def close(self) -> None:

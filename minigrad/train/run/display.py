@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from minigrad.metrics.running import RESERVED_NAMES
 from minigrad.train.callbacks import Progress
-from minigrad.train.summary import duration, figure
-from minigrad.train.tally import TAKEN
+from minigrad.train.summary import duration, format_metric
 
 PLAIN_SECONDS = 30  # between the plain lines of a long epoch
 
@@ -22,13 +22,13 @@ class Display:
         """Called a few times a second."""
 
     def line(self, text: str) -> None:
-        """Print something that stays."""
+        """Print a permanent line."""
 
     def close(self) -> None:
-        """Take away whatever does not stay."""
+        """Remove the progress bar."""
 
 
-class Plain(Display):
+class PlainDisplay(Display):
     """A line for each epoch, and one now and then within a long one."""
 
     def __init__(self) -> None:
@@ -36,15 +36,15 @@ class Plain(Display):
         self._first: tuple[float, int] | None = None
 
     def refresh(self, progress: Progress, running: Running, validating: bool = False) -> None:
-        place = self._place(progress, validating)
+        position = self._position(progress, validating)
         if time.monotonic() - self._last_line >= PLAIN_SECONDS:
-            self.line(f"{_epoch(progress.epoch, progress)}  {place}  {_values(running())}")
+            self.line(f"{_epoch(progress.epoch, progress)}  {position}  {_values(running())}")
 
     def line(self, text: str) -> None:
         self._last_line = time.monotonic()
         print(text, flush=True)
 
-    def _place(self, progress: Progress, validating: bool) -> str:
+    def _position(self, progress: Progress, validating: bool) -> str:
         """The batch, and the time that the whole run has left at the pace so far."""
         if not progress.batches:
             return "validating" if validating else f"batch {progress.batch}"
@@ -57,7 +57,7 @@ class Plain(Display):
         return text
 
 
-class Terminal(Plain):
+class TerminalDisplay(PlainDisplay):
     """A bar for the epoch, and under it the running values. Finished epochs scroll past above."""
 
     def __init__(self, console: Any) -> None:
@@ -65,7 +65,7 @@ class Terminal(Plain):
 
         super().__init__()
         self._live = Live(console=console, auto_refresh=False, transient=True)
-        self._waiting: list[str] = []  # drawing takes longer than a small model's epoch, so lines go out in bunches
+        self._waiting: list[str] = []  # drawing takes longer than a small model's epoch, so lines are printed in groups
         self._live.start()
 
     def refresh(self, progress: Progress, running: Running, validating: bool = False) -> None:
@@ -76,7 +76,7 @@ class Terminal(Plain):
 
         row = Table.grid(padding=(0, 2))
         bar = ProgressBar(progress.batches, progress.batch, width=min(30, self._live.console.width // 4))
-        row.add_row(Text(_epoch(progress.epoch, progress), "bold"), bar, Text(self._place(progress, validating)))
+        row.add_row(Text(_epoch(progress.epoch, progress), "bold"), bar, Text(self._position(progress, validating)))
         self._live.update(Group(row, Text(_values(running()), "cyan")))
         self._print_waiting()
         self._live.refresh()
@@ -96,7 +96,7 @@ class Terminal(Plain):
             self._waiting, self._last_line = [], time.monotonic()
 
 
-class Notebook(Plain):
+class NotebookDisplay(PlainDisplay):
     """Plain lines, under one line of output that is replaced in place. It needs no widgets."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ class Notebook(Plain):
         filled = min(20, 20 * progress.batch // progress.batches) if progress.batches else 0
         bar = "█" * filled + "░" * (20 - filled)
         self._show(
-            f"{_epoch(progress.epoch, progress)}  {bar}  {self._place(progress, validating)}  {_values(running())}"
+            f"{_epoch(progress.epoch, progress)}  {bar}  {self._position(progress, validating)}  {_values(running())}"
         )
 
     def close(self) -> None:
@@ -122,13 +122,13 @@ def display_for_stdout() -> Display:
     """The best display for wherever standard output goes."""
     ipython = sys.modules.get("IPython")
     if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
-        return Notebook()
+        return NotebookDisplay()
     if sys.stdout is not None and sys.stdout.isatty():
         from rich.console import Console
 
         if (console := Console()).is_interactive:
-            return Terminal(console)
-    return Plain()
+            return TerminalDisplay(console)
+    return PlainDisplay()
 
 
 def epoch_line(epoch: Mapping[str, Any], progress: Progress) -> str:
@@ -144,8 +144,8 @@ def _epoch(epoch: int, progress: Progress) -> str:
 
 
 def _values(values: Mapping[str, Any]) -> str:
-    scores = {name: value for name, value in values.items() if name == "loss" or name not in TAKEN}
-    parts = [f"{name} {figure(value)}" for name, value in scores.items() if isinstance(value, float)]
+    scores = {name: value for name, value in values.items() if name == "loss" or name not in RESERVED_NAMES}
+    parts = [f"{name} {format_metric(value)}" for name, value in scores.items() if isinstance(value, float)]
     if "epoch" not in values and "lr" in values:
         parts += [f"lr {values['lr']:.2g}", f"{values['samples_per_second']:,.0f} samples/s"]
         parts.append(f"{values['memory_mb']:,.0f} MB")

@@ -1,4 +1,4 @@
-"""Everything that a run tells the outside: its log, its display and its notes."""
+"""A run's records and notes, on their way to the log file and to callbacks."""
 
 import math
 import sys
@@ -7,30 +7,28 @@ from typing import Any
 
 from minigrad.backend.arrays import on_gpu, to_numpy, xp
 from minigrad.train.callbacks import Callback, Progress
-from minigrad.train.run.directory import Directory, as_json
+from minigrad.train.run.directory import RunDirectory, as_json
 from minigrad.train.run.display import Display
 
 
-class Journal:
+class RunLog:
     """Collects records, and passes them on in bursts, since a value on a GPU cannot be read without a wait."""
 
     def __init__(self, progress: Progress, callbacks: Sequence[Callback]) -> None:
         self.progress = progress
         self.display = Display()
-        self.directory: Directory | None = None
+        self.directory: RunDirectory | None = None
         self._readers = [callback for callback in callbacks if type(callback).on_record is not Callback.on_record]
         self.recording = progress.rank == 0 and bool(progress.directory or self._readers)
         self._records: list[dict[str, Any]] = []
 
-    def record(self, kind: str, **values: Any) -> dict[str, Any]:
-        record = {"kind": kind, "step": self.progress.step, **values}
+    def record(self, kind: str, **values: Any) -> None:
         if self.recording:
-            self._records.append(record)
-        return record
+            self._records.append({"kind": kind, "step": self.progress.step, **values})
 
     def note(self, text: str) -> None:
         """Tell the user something, even with the display off, and keep it in the log."""
-        tell(text)
+        print_note(text)
         self.record("note", text=text)
 
     def flush(self, last_step: float = math.inf) -> None:
@@ -43,7 +41,7 @@ class Journal:
                 callback.on_record(self.progress, as_json(record, math.nan))
 
 
-def tell(text: str) -> None:
+def print_note(text: str) -> None:
     """Print a note to standard error."""
     print(text, file=sys.stderr, flush=True)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, to_numpy
 from minigrad.core.module import Module
-from minigrad.train.step.functions import split
+from minigrad.train.step.functions import input_and_target
 
 KEPT = 24
 ROWS_SEARCHED = 10_000
@@ -18,15 +18,15 @@ MOST_CLASSES = 1000  # for a confusion matrix
 def find_mistakes(model: Module, batches: Iterable[Any]) -> dict[str, Array] | None:
     """The worst rows, worst first. None unless the model gives one class, or a few numbers, for each sample."""
     worst: dict[str, Array] = {}
-    whole: dict[str, Array] = {}
+    totals: dict[str, Array] = {}
     seen = 0
     for batch in batches:
-        x, target = split(batch)
+        x, target = input_and_target(batch)
         output = model.forward(x)
         if not hasattr(output, "shape") or not hasattr(target, "shape"):
             return None
         output = to_numpy(output)
-        if (rows := _judge(output, to_numpy(target))) is None:
+        if (rows := _errors(output, to_numpy(target))) is None:
             return None
         rows["row"] = np.arange(seen, seen + len(output))
         seen += len(output)
@@ -39,15 +39,15 @@ def find_mistakes(model: Module, batches: Iterable[Any]) -> dict[str, Array] | N
             rows["input"] = to_numpy(x)
         if "predicted" in rows and output.shape[1] <= MOST_CLASSES:
             real = ~np.isnan(rows["error"])
-            counts = whole.setdefault("confusion", np.zeros((output.shape[1],) * 2, np.int64))
+            counts = totals.setdefault("confusion", np.zeros((output.shape[1],) * 2, np.int64))
             np.add.at(counts, (rows["target"][real], rows["predicted"][real]), 1)
         worst = _keep_worst(worst, rows)
         if seen >= ROWS_SEARCHED:
             break
-    return worst | whole | {"rows_searched": np.array(seen)} if seen else None
+    return worst | totals | {"rows_searched": np.array(seen)} if seen else None
 
 
-def _judge(output: Array, target: Array) -> dict[str, Array] | None:
+def _errors(output: Array, target: Array) -> dict[str, Array] | None:
     """Each row's `error`: by how much the predicted class outscored the right one, or the mean absolute error."""
     if output.ndim == 2 and output.shape[1] > 1 and target.shape == output.shape[:1] and target.dtype.kind in "iu":
         real = (target >= 0) & (target < output.shape[1])

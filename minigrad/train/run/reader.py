@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array
+from minigrad.core.trees import map_leaves
 from minigrad.errors import FileError, MissingFileError
 from minigrad.records.atomic import PathLike, as_path
 from minigrad.train.stopping import best_epoch
@@ -26,7 +27,7 @@ SNAPSHOTS = "snapshots"
 TENSORBOARD = "tensorboard"
 
 _STEP_FILE = re.compile(r"step-(\d+)\.h5")
-_NEEDS = {"step": ("loss",), "layers": ("gradient_norm", "update_ratio"), "epoch": ("epoch",), "note": ("text",)}
+_FIELDS = {"step": ("loss",), "layers": ("gradient_norm", "update_ratio"), "epoch": ("epoch",), "note": ("text",)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +68,7 @@ def read_run(directory: PathLike) -> Run:
     """Read a run, even one that is under way or was killed: lines and files that are not whole are left out."""
     folder = as_path(directory)
     settings = read_settings(folder)
-    records: dict[str, list[dict[str, Any]]] = {kind: [] for kind in (*_NEEDS, "end")}
+    records: dict[str, list[dict[str, Any]]] = {kind: [] for kind in (*_FIELDS, "end")}
     for record in read_log(folder):
         records.get(record.pop("kind"), []).append(record)
     end = records["end"][-1] if records["end"] else {}
@@ -120,13 +121,9 @@ def _parse(line: bytes) -> dict[str, Any] | None:
         return None
     if not isinstance(record, dict) or not isinstance(record.get("kind"), str) or type(record.get("step")) is not int:
         return None
-    return _with_nan(record) if all(name in record for name in _NEEDS.get(record["kind"], ())) else None
-
-
-def _with_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _with_nan(item) for name, item in value.items()}
-    return [_with_nan(item) for item in value] if isinstance(value, list) else math.nan if value is None else value
+    if not all(name in record for name in _FIELDS.get(record["kind"], ())):
+        return None
+    return map_leaves(lambda value: math.nan if value is None else value, record)
 
 
 def _read_mistakes(path: Path) -> dict[str, Array] | None:

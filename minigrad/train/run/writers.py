@@ -9,7 +9,7 @@ from minigrad.core.arguments import whole_number
 from minigrad.errors import ConfigError, import_extra
 from minigrad.records.atomic import PathLike, as_path
 from minigrad.train.callbacks import Callback, Progress
-from minigrad.train.run import reader as runs
+from minigrad.train.run import reader
 
 
 class Snapshots(Callback):
@@ -19,7 +19,7 @@ class Snapshots(Callback):
         self.every = None if every is None else whole_number(self, "every", every)
 
     def on_start(self, progress: Progress) -> None:
-        _folder(self, progress, runs.SNAPSHOTS)
+        _folder(self, progress, reader.SNAPSHOTS)
         if progress.step == 0:
             self._save(progress)
 
@@ -33,9 +33,9 @@ class Snapshots(Callback):
 
     def _save(self, progress: Progress) -> None:
         if progress.rank == 0:
-            folder = _folder(self, progress, runs.SNAPSHOTS)
+            folder = _folder(self, progress, reader.SNAPSHOTS)
             folder.mkdir(exist_ok=True)
-            checkpoint.save(runs.step_file(folder, progress.step), progress.model)
+            checkpoint.save(reader.step_file(folder, progress.step), progress.model)
 
 
 class TensorBoard(Callback):
@@ -47,7 +47,7 @@ class TensorBoard(Callback):
         self._writer: Any = None
 
     def on_start(self, progress: Progress) -> None:
-        folder = self.directory or _folder(self, progress, runs.TENSORBOARD)
+        folder = self.directory or _folder(self, progress, reader.TENSORBOARD)
         if progress.rank == 0:
             # The purge hides what a killed run wrote after its checkpoint. The suffix keeps files of one second apart.
             suffix = f".{len(list(folder.glob('events.*'))):04d}"

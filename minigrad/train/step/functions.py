@@ -30,8 +30,8 @@ class Step(Protocol[Batch_contra, Output_co]):
     def __call__(self, model: Any, batch: Batch_contra, /) -> TrainOutput[Output_co]: ...
 
 
-class Steps:
-    """A Learner's two steps. Where none is given, a batch is `(x, target)` and `loss` judges the model's output."""
+class StepFunctions:
+    """A Learner's two steps. By default a batch is `(x, target)`, and `loss` is applied to the model's output."""
 
     def __init__(self, loss: Any, train: Step[Any, Any] | None, infer: Step[Any, Any] | None) -> None:
         for name, given in {"loss": loss, "train_step": train, "inference_step": infer}.items():
@@ -39,25 +39,25 @@ class Steps:
                 fix = f"Call it: {given.__name__}()." if isinstance(given, type) else "It must be callable."
                 raise InputTypeError(f"A Learner got {given!r} as its {name}. {fix}")
         self.loss = loss
-        self.judge = loss if isinstance(loss, Loss) else partial(_checked_loss, loss)
+        self.loss_and_gradient = loss if isinstance(loss, Loss) else partial(_checked_loss, loss)
         self.supervised, self.supervised_inference = train is None, infer is None
         self.can_train, self.can_infer = (loss is not None or step is not None for step in (train, infer))
         self.train: Step[Any, Any] = self._train if train is None else partial(_checked_step, train, True)
         self.infer: Step[Any, Any] = self._infer if infer is None else partial(_checked_step, infer, False)
         self._reduction = getattr(loss, "reduction", "mean")
         self._denominator = getattr(loss, "denominator", None)
-        self.summed = train is None and self._reduction in ("sum", "none")
+        self.summed = train is None and self._reduction in ("sum", "none")  # the loss is a sum, not a mean
 
     def _train(self, model: Module, batch: Any) -> TrainOutput[Any]:
-        x, target = split(batch)
+        x, target = input_and_target(batch)
         y, trace = model.traced_forward(x)
-        value, dy = self.judge(y, target)
+        value, dy = self.loss_and_gradient(y, target)
         return self._output(model.backprop_params(trace, dy), value, y, target)
 
     def _infer(self, model: Module, batch: Any) -> TrainOutput[Any]:
-        x, target = split(batch)
+        x, target = input_and_target(batch)
         y = model.forward(x)
-        value = self.loss.forward(y, target) if hasattr(self.loss, "forward") else self.judge(y, target)[0]
+        value = self.loss.forward(y, target) if hasattr(self.loss, "forward") else self.loss_and_gradient(y, target)[0]
         return self._output(None, value, y, target)
 
     def _output(self, grads: Grads | None, value: Any, y: Any, target: Any) -> TrainOutput[Any]:
@@ -90,7 +90,7 @@ def _checked_step(step: Step[Any, Any], training: bool, model: Module, batch: An
     return out
 
 
-def split(batch: Any) -> tuple[Any, Any]:
+def input_and_target(batch: Any) -> tuple[Any, Any]:
     """The model's input and the target."""
     if not isinstance(batch, (tuple, list)) or len(batch) < 2:
         raise DataError(

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from minigrad.core.module import Module
+from minigrad.core.module import Module, members
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, InputTypeError, StateError, UnsupportedError
 from minigrad.optim.base import BaseOptimizer
 from minigrad.optim.lbfgs import LBFGS
 
 
-class ByChild:
+class OptimizerPerChild:
     """Steps each child that has gradients with its own optimizer. The rate that it reports is the first one's."""
 
     def __init__(self, model: Module, optimizers: Mapping[str, Any]) -> None:
@@ -42,7 +42,7 @@ class ByChild:
 
 def as_optimizer(model: Module, optimizer: Any) -> Any:
     """One object to step the model, from what a Learner was given."""
-    return ByChild(model, optimizer) if isinstance(optimizer, Mapping) else _checked(optimizer)
+    return OptimizerPerChild(model, optimizer) if isinstance(optimizer, Mapping) else _checked(optimizer)
 
 
 def _checked(optimizer: Any) -> Any:
@@ -54,7 +54,7 @@ def _checked(optimizer: Any) -> Any:
 
 
 def _children(model: Module) -> dict[str, Module]:
-    return {name: member for name, member in model._members() if isinstance(member, Module) and "." not in name}
+    return {name: member for name, member in members(model).items() if isinstance(member, Module) and "." not in name}
 
 
 def _present(tree: Any) -> bool:

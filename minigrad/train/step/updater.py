@@ -10,38 +10,44 @@ from minigrad import random
 from minigrad.backend import faults
 from minigrad.backend.arrays import on_gpu
 from minigrad.core.module import Module, inference, walk
-from minigrad.core.trees import Grads
+from minigrad.core.trees import Grads, arrays_in
+from minigrad.data.batch import arrays_of
 from minigrad.errors import LabelError
 from minigrad.nn.batch_norm import BatchNorm, BatchTooSmallError
 from minigrad.ops.optimizers import squared_norm
-from minigrad.train.batches import arrays_in, count_rows
-from minigrad.train.distributed import World
-from minigrad.train.step.accumulation import Exchange, Pool
-from minigrad.train.step.divergence import Cause, DivergenceError, Guard
-from minigrad.train.step.functions import Steps, TrainOutput
+from minigrad.train.batches import count_rows
+from minigrad.train.distributed import ProcessGroup
+from minigrad.train.run.log import print_note
+from minigrad.train.step.accumulation import Accumulator, GradientReducer
+from minigrad.train.step.divergence import Cause, DivergenceError, DivergenceGuard
+from minigrad.train.step.functions import StepFunctions, TrainOutput
 
 READ_SECONDS = 0.25  # how often the host waits for a GPU, and the display and the log are brought up to date
-MOST_HELD_BYTES = 2**28  # of batches that are kept for a replay until the next wait
+MOST_HELD_BYTES = 2**28  # of batches that are kept, to be run again if the error flag is set
 
 
 class Updater:
-    """Call `add` for each batch; when it is `full`, or the data ends, call `close` and then `apply`."""
+    """Call `add` for each batch; when it is `full`, or the data ends, call `gradients` and then `apply`.
+
+    Reading a number from a GPU means waiting for it. So there the checks only set an error flag on the device (see
+    `backend/faults.py`), and `check_errors` reads that flag a few times a second.
+    """
 
     def __init__(
-        self, model: Module, steps: Steps, optimizer: Any, accumulate: int, world: World, note: Callable[[str], None]
+        self, model: Module, steps: StepFunctions, optimizer: Any, accumulate: int, group: ProcessGroup
     ) -> None:
-        self.model, self.steps, self.optimizer, self.accumulate, self.world = model, steps, optimizer, accumulate, world
+        self.model, self.steps, self.optimizer, self.accumulate, self.group = model, steps, optimizer, accumulate, group
         self.updates = 0
         self.pending = 0  # batches since the last update
-        self._note: Callable[[str], None] | None = note
-        self._guard = Guard(model)
-        self._exchange = Exchange(model, world) if world.size > 1 else None
-        self._pool = Pool(steps.summed) if accumulate > 1 or world.size > 1 else None
+        self.notify: Callable[[str], None] | None = print_note  # None once the note on BatchNorm has been given
+        self._guard = DivergenceGuard(model)
+        self._reducer = GradientReducer(model, group) if group.size > 1 else None
+        self._accumulator = Accumulator(steps.summed) if accumulate > 1 or group.size > 1 else None
         self._last: Any = None
-        self._witness = next(iter(model.parameters().values()), None)  # shows on which device the model is by now
-        self.deferring = False  # whether checks stay on the GPU until `settle`; each `add` decides
-        self._bare = steps.supervised and not (steps.summed or self._pool or self._guard.buffers)
-        self.rest()
+        self._first_parameter = next(iter(model.parameters().values()), None)  # tells the model's device
+        self.deferring = False  # whether checks stay on the GPU until `check_errors`; each `add` decides
+        self._is_simple = steps.supervised and not (steps.summed or self._accumulator or self._guard.buffers)
+        self.restart_timer()
 
     @property
     def full(self) -> bool:
@@ -49,62 +55,60 @@ class Updater:
 
     def step(self, x: Any, target: Any) -> Any:
         """`Learner.step`: one batch, and an update if that makes enough."""
-        if self._bare and self._witness is not None and not on_gpu(self._witness.data):
-            # All that follows comes down to these lines, for the default step with one batch to an update.
+        if self._is_simple and self._first_parameter is not None and not on_gpu(self._first_parameter.data):
+            # The common case, written out: the default step on the CPU, with one batch for each update.
             model, stream = self.model, random.get_state()
             y, trace = model.traced_forward(x)
-            value, dy = self.steps.judge(y, target)
+            value, dy = self.steps.loss_and_gradient(y, target)
             if math.isfinite(value):
                 self.optimizer.step(model, model.backprop_params(trace, dy))
                 self.updates += 1
                 return value
-            random.set_state(stream)  # the long way round will find the layer at fault
+            random.set_state(stream)  # the checked step below runs it again, and finds the layer at fault
         batch = x if target is None and not self.steps.supervised else (x, target)
         out = self.add(batch, count_rows(batch))
         if self.full:
-            self.apply(self.close(check_gradients=False)[0])
-        if self.deferring:  # the caller may go on to anything, so no note is left on the device
-            self.settle()
+            self.apply(self.gradients(check_gradients=False)[0])
+        if self.deferring:  # leave no error flag set on the device for whatever the caller does next
+            self.check_errors()
         return math.nan if out is None else out.loss
 
     def add(self, batch: Any, rows: int) -> TrainOutput[Any] | None:
         """Run the training step on a batch. Gives None for an empty one."""
         self._guard.hold(self.updates + 1, batch)
-        # Ranks wait for each other at every update in any case.
-        self.deferring = self._exchange is None and self._witness is not None and on_gpu(self._witness.data)
+        # With several ranks, every update waits for the GPU anyway, so nothing is gained by deferring.
+        self.deferring = self._reducer is None and on_gpu(getattr(self._first_parameter, "data", None))
         try:
             if self.deferring:
-                self._held_bytes += sum(array.nbytes for array in arrays_in(batch))
+                self._held_bytes += sum(array.nbytes for array in arrays_in(arrays_of(batch)))
                 with faults.deferred(self.updates + 1):
                     out = self._run(batch, rows)
-            elif rows > 1 and self._exchange is None:  # the usual case, in which `_run` has nothing to add
-                out = self.steps.train(self.model, batch)
             else:
                 out = self._run(batch, rows)
         except BaseException:
             self._discard()
             raise
-        if self._pool is not None and out is not None:
-            self._pool.add(out, rows)
+        if self._accumulator is not None and out is not None:
+            self._accumulator.add(out, rows)
         self._last = out
-        self.pending += bool(rows or self._exchange)
+        self.pending += bool(rows or self._reducer)
         return out
 
     def _run(self, batch: Any, rows: int) -> TrainOutput[Any] | None:
-        if self._exchange is None:
+        if self._reducer is None:
             return self._train(batch, rows)
         # Each rank gets dropout masks of its own, while the stream that checkpoints hold stays the same on all.
-        with random.replay(random.State(random.next_key() ^ self.world.rank, 0)):
+        with random.replay(random.State(random.next_key() ^ self.group.rank, 0)):
             return self._train(batch, rows)
 
     def _train(self, batch: Any, rows: int) -> TrainOutput[Any] | None:
         if rows != 1:
             return self.steps.train(self.model, batch) if rows else None
-        before, stream = self._guard.copies(), random.get_state()
+        before, stream = self._guard.copy_buffers(), random.get_state()
         try:
             return self.steps.train(self.model, batch)
         except BatchTooSmallError:
-            self._guard.put_back(before)
+            self._guard.restore_buffers(before)
             random.set_state(stream)
             return self._train_on_running_statistics(batch)
 
@@ -114,22 +118,22 @@ class Updater:
                 if isinstance(member, BatchNorm):
                     stack.enter_context(inference(member))
             out = self.steps.train(self.model, batch)
-        if self._note is not None:
-            self._note(
+        if self.notify is not None:
+            self.notify(
                 "A batch of one sample gives BatchNorm no variance to measure. Such a batch still trains the model, "
                 "but is normalised with the running statistics and leaves them as they are."
             )
-            self._note = None
+            self.notify = None
         return out
 
-    def close(self, check_gradients: bool = True) -> tuple[Grads, Any]:
+    def gradients(self, check_gradients: bool = True) -> tuple[Grads, Any]:
         """The gradients and the loss of the batches so far. Raises, and undoes them, if they are not finite."""
-        if self._pool is None:
+        if self._accumulator is None:
             grads, loss = self._last.grads, self._last.loss
         else:
-            if self._exchange is not None:
-                self._exchange.combine(self._pool, self._guard.buffers, self._guard.before)
-            (grads, loss), self._pool = self._pool.mean(), Pool(self.steps.summed)
+            if self._reducer is not None:
+                self._reducer.combine(self._accumulator, self._guard.buffers, self._guard.before)
+            (grads, loss), self._accumulator = self._accumulator.mean(), Accumulator(self.steps.summed)
         self.pending, self._last = 0, None
         leaves = arrays_in(grads) if check_gradients else None
         size = squared_norm(leaves) if leaves else 0.0
@@ -154,17 +158,17 @@ class Updater:
         self.updates += 1
 
     def is_due(self) -> bool:
-        """Whether it is time to `settle`."""
+        """Whether it is time to `check_errors`."""
         return time.monotonic() >= self._next_read or self._held_bytes > MOST_HELD_BYTES
 
-    def rest(self) -> None:
-        """Start the wait until `is_due` anew."""
+    def restart_timer(self) -> None:
+        """Start a new interval for `is_due`."""
         self._held_bytes, self._next_read = 0, time.monotonic() + READ_SECONDS
 
-    def settle(self) -> None:
-        """Wait for the GPU, if there is one, and raise what it has noted since the last time."""
+    def check_errors(self) -> None:
+        """Wait for the GPU, if there is one, and raise the error that its flag records."""
         fault = faults.read()
-        self.rest()
+        self.restart_timer()
         if fault is not None:
             self.updates = fault.step - 1
             if fault.kind == "label":
@@ -177,13 +181,13 @@ class Updater:
     def _discard(self) -> None:
         """Forget an update that failed part of the way, so that the next one starts clean."""
         faults.read()
-        self._guard.put_back(self._guard.before)
+        self._guard.restore_buffers(self._guard.before)
         self._guard.held.clear()
-        self._pool, self.pending = self._pool and Pool(self.steps.summed), 0
+        self._accumulator, self.pending = self._accumulator and Accumulator(self.steps.summed), 0
 
     def _diverge(self, step: int, what: str) -> NoReturn:
-        mine = self._guard.investigate(self.model, step, lambda batch: self._run(batch, count_rows(batch)))
-        cause = Cause(*next(filter(None, self.world.gather(mine)), ["Running the step again did not show where."]))
+        own = self._guard.investigate(self.model, step, lambda batch: self._run(batch, count_rows(batch)))
+        cause = Cause(*next(filter(None, self.group.all_gather(own)), ["Running the step again did not show where."]))
         message = f"Training diverged at step {step}: {what}. {cause.text} That step changed no weight."
         raise DivergenceError(message, step, cause.layer)
 

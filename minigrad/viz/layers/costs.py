@@ -10,13 +10,14 @@ import numpy as np
 
 from minigrad.autodiff.tensor import Step, Tensor
 from minigrad.backend.arrays import on_gpu
-from minigrad.core.module import Module
+from minigrad.core.module import Module, members
+from minigrad.core.trees import arrays_in
 from minigrad.nn.attention import MultiheadAttention
 from minigrad.nn.conv import Conv, ConvTranspose
 from minigrad.nn.linear import Linear
 from minigrad.nn.recurrent import Recurrent
 from minigrad.nn.taped import Taped
-from minigrad.viz.layers.recording import Visit, arrays, taped_results
+from minigrad.viz.layers.recording import Visit, taped_results
 
 
 def flops(visit: Visit) -> int | None:
@@ -27,12 +28,12 @@ def flops(visit: Visit) -> int | None:
     if hasattr(type(module), "flops"):
         return int(module.flops(visit.x, visit.y))  # type: ignore[attr-defined]
     if isinstance(module, Linear | Conv):
-        return 2 * arrays(visit.y)[0].size * prod(module.weight.shape[1:])
+        return 2 * arrays_in(visit.y)[0].size * prod(module.weight.shape[1:])
     if isinstance(module, ConvTranspose):
         return 2 * prod(np.shape(visit.x)) * prod(module.weight.shape[1:])
     if isinstance(module, Recurrent):
         matrices = sum(weight.size for weight in module.parameters().values() if weight.ndim == 2)
-        return 2 * prod(arrays(visit.y)[0].shape[:2]) * matrices
+        return 2 * prod(arrays_in(visit.y)[0].shape[:2]) * matrices
     if isinstance(module, MultiheadAttention):
         return _attention_flops(module, visit)
     if isinstance(module, Taped):
@@ -40,7 +41,7 @@ def flops(visit: Visit) -> int | None:
     if type(module).__module__.startswith("minigrad.nn."):
         return 0
     # A layer written by hand does its arithmetic out of sight. Only a matrix of its own suggests a product.
-    return None if any(getattr(member, "ndim", 0) > 1 for _, member in module._members()) else 0
+    return None if any(getattr(member, "ndim", 0) > 1 for member in members(module).values()) else 0
 
 
 def _attention_flops(module: MultiheadAttention, visit: Visit) -> int:

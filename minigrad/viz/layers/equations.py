@@ -6,7 +6,7 @@ import textwrap
 
 from minigrad.core.module import Module
 from minigrad.losses.base import Loss
-from minigrad.losses.regression import _ErrorLoss
+from minigrad.losses.regression import ErrorLoss
 from minigrad.nn.parts import Deterministic
 from minigrad.nn.taped import Taped
 from minigrad.nn.wrappers import Wrapper
@@ -17,8 +17,11 @@ _EQUATION = re.compile(r"(\s+\S.*|[\w\[\]]+(, [\w\[\]]+)*) = ")  # indented, or 
 
 
 def equations(layer: object) -> str:
-    """The equations in the docstring of its class or of a base that it computes by. Failing that, a sentence."""
-    return "e = y − target\n" * isinstance(layer, _ErrorLoss) + _documented(layer)
+    """The equations in the docstring of its class, or of the base class that it inherits its forward from.
+
+    If there are none, the docstring's first sentence.
+    """
+    return "e = y − target\n" * isinstance(layer, ErrorLoss) + _documented(layer)
 
 
 def _documented(layer: object) -> str:
@@ -31,7 +34,7 @@ def _documented(layer: object) -> str:
             # A docstring's first line has no indent of its own, and may define a letter that the equations use.
             defined = re.search(r"With (\w+ = [^:]+):$", paragraphs[0])
             return "\n".join([defined[1], *found] if defined else found)
-        if paragraphs[0] and "`_" not in paragraphs[0]:  # a base may speak of private methods, to its subclasses
+        if paragraphs[0] and "`_" not in paragraphs[0]:  # skip text that is meant for subclass authors
             sentence = " ".join(paragraphs[0].split())
         if _COMPUTING & vars(base).keys():
             break

@@ -11,17 +11,17 @@ import numpy as np
 from minigrad.backend.arrays import to_numpy
 from minigrad.core.module import Module
 from minigrad.core.printing import heading
-from minigrad.core.trees import Grads, flatten
+from minigrad.core.trees import Grads, arrays_in, flatten
 from minigrad.errors import InputTypeError
 from minigrad.nn.sequential import Sequential
 from minigrad.nn.taped import TapedTrace
-from minigrad.viz.layers import symptoms
+from minigrad.viz.layers import diagnostics
 from minigrad.viz.layers.costs import trace_bytes
+from minigrad.viz.layers.diagnostics import Flag, norm
 from minigrad.viz.layers.equations import equations
 from minigrad.viz.layers.outline import label, outline
-from minigrad.viz.layers.recording import Visit, arrays, check_model, kind, record, taped_results
-from minigrad.viz.layers.symptoms import Flag, norm
-from minigrad.viz.text import NOTHING, Table, jupyter, listed, number, printable, scaled, shape_of, shape_text
+from minigrad.viz.layers.recording import Visit, check_model, kind, record, taped_results
+from minigrad.viz.text import NOTHING, TextTable, jupyter, listed, number, printable, scaled, shape_of, shape_text
 
 MOST_VALUES = 8  # an array with more is described, not listed
 MOST_STEPS = 24  # of a tape
@@ -31,7 +31,7 @@ class LayerStep(NamedTuple):
     """What happened in one call of one layer. The arrays are the step's own, on the model's device."""
 
     path: str
-    module: Module  # inside any wrappers that only hand on
+    module: Module  # the layer itself, without wrappers such as LR
     equations: str
     x: Any
     y: Any
@@ -42,7 +42,7 @@ class LayerStep(NamedTuple):
     flags: list[Flag]
 
 
-class _Block(NamedTuple):
+class _Entry(NamedTuple):
     title: str
     lines: list[str]
     flagged: bool = False
@@ -56,8 +56,8 @@ class Explanation:
     grads: Grads
     layers: list[LayerStep]  # in the order in which they began; the model itself comes first
     flags: list[Flag]
-    _blocks: list[_Block]
-    _overview: Table
+    _blocks: list[_Entry]
+    _overview: TextTable
 
     def __repr__(self) -> str:
         blocks = ("\n    ".join(map(printable, [block.title, *block.lines])) for block in self._blocks)
@@ -95,7 +95,7 @@ def explain(
 
     with np.errstate(all="ignore"):  # an overflow is flagged where it happens
         root = record(model, x, seed)
-        flags, kept = symptoms.diagnose(root), trace_bytes(root)
+        flags, kept = diagnostics.diagnose(root), trace_bytes(root)
         lines = outline(root, depth)
         shown = {visit: line for line in lines for visit in line.visits}
         visits = [visit for visit in root.descend() if visit in shown]
@@ -108,7 +108,7 @@ def explain(
     layers = [
         LayerStep(v.path, v.module, _equations(v), v.x, v.y, v.trace, v.dy, v.dx, v.grads, flags[v]) for v in visits
     ]
-    overview = Table(headings, "<<<>>><", rows, [f"The loss is {values[0]:.4g}.", *_verdict(found)])
+    overview = TextTable(headings, "<<<>>><", rows, [f"The loss is {values[0]:.4g}.", *_conclusions(found)])
     return Explanation(values[0], root.grads, layers, found, blocks, overview)
 
 
@@ -124,9 +124,9 @@ def _equations(visit: Visit) -> str:
     return "\n".join(filter(None, [equations(visit.module), taped]))
 
 
-def _block(visit: Visit, flags: list[Flag], kept: dict[Visit, int]) -> _Block:
+def _block(visit: Visit, flags: list[Flag], kept: dict[Visit, int]) -> _Entry:
     facts = [*_facts("x", visit.x), *_facts("y", visit.y), ("trace", _trace(visit, kept))]
-    if visit.went_back:
+    if visit.ran_backward:
         facts += [*_facts("dy", visit.dy), *_facts("dx", visit.dx)]
         inside = tuple(f"{child.path}.".removeprefix(f"{visit.path}.") for child in visit.children)
         for name, grad in flatten(visit.grads).items():
@@ -135,15 +135,15 @@ def _block(visit: Visit, flags: list[Flag], kept: dict[Visit, int]) -> _Block:
         facts.append(("dy", "none arrived, so its `backprop` did not run"))
     title = f"{visit.path or '(model)'}: {' around '.join(map(heading, visit.modules)).replace('()', '')}"
     warnings = [f"! {flag.kind}: {flag.message}" for flag in flags]
-    return _Block(title, [*_wrapped(_equations(visit)), *_aligned(facts), *warnings], bool(flags))
+    return _Entry(title, [*_wrapped(_equations(visit)), *_aligned(facts), *warnings], bool(flags))
 
 
-def _loss_block(loss: Any, target: Any, value: float, dy: Any) -> _Block:
+def _loss_block(loss: Any, target: Any, value: float, dy: Any) -> _Entry:
     facts = [*_facts("target", target), ("loss", f"{value:.4g}"), *_facts("dy", dy)]
     mean = ["Both are divided by the count, for the mean."] * (getattr(loss, "reduction", "") == "mean")
     known = hasattr(loss, "unreduced")
     lines = [*_wrapped(equations(loss)), *mean] if known else []
-    return _Block(f"loss: {loss if known else getattr(loss, '__name__', type(loss).__name__)}", lines + _aligned(facts))
+    return _Entry(f"loss: {loss if known else getattr(loss, '__name__', type(loss).__name__)}", lines + _aligned(facts))
 
 
 def _wrapped(text: str) -> list[str]:
@@ -156,7 +156,7 @@ def _aligned(facts: list[tuple[str, str]]) -> list[str]:
 
 
 def _facts(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(value, tuple) and arrays(value):
+    if isinstance(value, tuple) and arrays_in(value):
         for key, item in zip(getattr(value, "_fields", range(len(value))), value, strict=True):
             yield from () if item is None else _facts(f"{name}[{key}]", item)
     elif isinstance(value, dict):
@@ -197,7 +197,7 @@ def _trace(visit: Visit, kept: dict[Visit, int]) -> str:
     parts = []
     named = trace._asdict().items() if hasattr(trace, "_asdict") else [("", trace)]
     for name, item in named:
-        held = [array for array in arrays(item) if array.size]
+        held = [array for array in arrays_in(item) if array.size]
         if held and not hasattr(item, "shape"):
             parts.append(f"{name} ({len(held)} array{'s' * (len(held) > 1)})".strip())
         elif held or (name.endswith("key") and item is not None):
@@ -206,7 +206,7 @@ def _trace(visit: Visit, kept: dict[Visit, int]) -> str:
 
 
 def _overview_row(visit: Visit, depth: int, flags: list[Flag]) -> list[str]:
-    outputs = symptoms.floats(visit.y)[:1]
+    outputs = diagnostics.floats(visit.y)[:1]
     size = norm(outputs)
     sizes = [size / outputs[0].size ** 0.5 if size else size, norm(visit.dy), norm(visit.grads)]
     return [
@@ -216,7 +216,7 @@ def _overview_row(visit: Visit, depth: int, flags: list[Flag]) -> list[str]:
     ]
 
 
-def _verdict(flags: list[Flag]) -> Iterator[str]:
+def _conclusions(flags: list[Flag]) -> Iterator[str]:
     if not flags:
         yield "Nothing is flagged: no dead or saturated layer, and no gradient that vanishes or explodes."
     for name in dict.fromkeys(flag.kind for flag in flags):
@@ -224,4 +224,4 @@ def _verdict(flags: list[Flag]) -> Iterator[str]:
         paths = [repr(path) if path else "the model" for path in dict.fromkeys(flag.path for flag in alike)]
         where = ", ".join(paths[:6]) + f" and {len(paths) - 6} more" * (len(paths) > 6)
         yield f"! {name} in {where}" + (f": {alike[0].message}" if len(alike) == 1 else ".")
-        yield f"  {symptoms.ADVICE[name]}"
+        yield f"  {diagnostics.ADVICE[name]}"

@@ -1,4 +1,4 @@
-"""The lines of a table with one line for each layer: which visits each stands for, and how it is labelled."""
+"""The lines of a table of layers: which visits each line covers, and its label."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from minigrad.viz.text import shape_of
 
 
 class Line(NamedTuple):
-    visits: list[Visit]  # of one module with the same shapes, as in a loop
+    visits: list[Visit]  # repeated calls of one module with the same shapes share a line
     depth: int
     opened: bool  # whether its children have lines of their own
 
@@ -45,7 +45,7 @@ def label(path: str, depth: int, calls: int = 1) -> str:
     return "  " * max(depth - 1, 0) + (path or ("(inside)" if depth else "(model)")) + (f" ×{calls}" * (calls > 1))
 
 
-def uncounted(root: Visit) -> list[str]:
+def missing_flops_note(root: Visit) -> list[str]:
     """A note on the layers whose FLOPs are missing from the total, if there are any."""
     kinds = dict.fromkeys(type(visit.module).__name__ for visit in root.descend() if flops(visit) is None)
     return [f"The FLOPs leave out {', '.join(kinds)}. A layer can give its own with `flops(self, x, y)`."] * bool(kinds)

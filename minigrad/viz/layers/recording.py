@@ -1,4 +1,4 @@
-"""One pass of a model, written down as a tree of the calls that it made. The model is left as it was."""
+"""Recording one pass of a model as a tree of calls. The model is left unchanged."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from minigrad.nn.wrappers import Wrapper
 
 @dataclass(eq=False)
 class Visit:
-    """One module's turn. Wrappers that hand x and y on unchanged share the visit of the module inside them."""
+    """One call of one module. Wrappers that pass x and y through unchanged share the visit of the module inside."""
 
     path: str
     modules: list[Module]  # the wrappers, outermost first, and then the module that does the work
@@ -28,7 +28,7 @@ class Visit:
     trace: Any
     forward_seconds: float
     children: list[Visit]
-    went_back: bool = False
+    ran_backward: bool = False
     dy: Any = None
     dx: Any = None
     grads: Grads = field(default_factory=dict)
@@ -58,7 +58,7 @@ def check_model(function: str, model: Any) -> None:
 
 
 @contextmanager
-def undisturbed(model: Module) -> Iterator[None]:
+def preserving_state(model: Module) -> Iterator[None]:
     """Whatever the block does to the model's buffers and to the random stream is undone."""
     buffers = [(buffer, buffer.data) for buffer in model.buffers().values()]
     try:
@@ -72,9 +72,9 @@ def undisturbed(model: Module) -> Iterator[None]:
 
 
 def record(model: Module, x: Any, seed: Callable[[Any], Any] | None = None, traced: bool = True) -> Visit:
-    """Run the model layer by layer. With `seed`, which makes dy of y, run its `backprop` too."""
+    """Run the model layer by layer. If `seed`, a function from y to dy, is given, run `backprop` too."""
     calls: list[Call] = []
-    with undisturbed(model), watch(model, calls.append):
+    with preserving_state(model), watch(model, calls.append):
         y, trace = model.traced_forward(x) if traced else (model.forward(x), None)
         root = _tree(calls)
         if seed is not None:
@@ -97,7 +97,7 @@ def _tree(calls: list[Call]) -> Visit:
 
 
 def _add_backward(root: Visit, calls: list[Call]) -> None:
-    """A `backprop` belongs to the visit whose trace it got. Under `Recompute` none did, and the latest goes first."""
+    """Match each `backprop` call to the visit that made its trace. `Recompute` makes new traces: take the latest."""
     waiting: dict[int, list[Visit]] = {}
     for visit in root.descend():
         waiting.setdefault(id(visit.module), []).append(visit)
@@ -105,7 +105,7 @@ def _add_backward(root: Visit, calls: list[Call]) -> None:
         if visits := waiting.get(id(call.module)):
             visit = next((visit for visit in reversed(visits) if visit.trace is call.args[0]), visits[-1])
             visits.remove(visit)
-            visit.went_back, visit.dy, visit.backward_seconds = True, call.args[1], call.seconds
+            visit.ran_backward, visit.dy, visit.backward_seconds = True, call.args[1], call.seconds
             visit.dx, visit.grads = call.result
 
 
@@ -119,12 +119,7 @@ def _merge_wrappers(visit: Visit) -> None:
         _merge_wrappers(child)
 
 
-def arrays(value: Any) -> list[Any]:
-    """The arrays in nested tuples, lists and dicts."""
-    return [leaf for leaf in leaves(value) if hasattr(leaf, "shape")]
-
-
-def history(results: Any) -> list[Tensor]:
+def tape_tensors(results: Any) -> list[Tensor]:
     """The Tensors among `results`, and all that they were computed from: oldest first, and leaves before all."""
     found = dict.fromkeys(leaf for leaf in leaves(results) if isinstance(leaf, Tensor))
     waiting = list(found)
@@ -139,5 +134,5 @@ def taped_results(visit: Visit) -> list[Tensor]:
     """What an `nn.Taped` computed itself, outside its children: one Tensor for each step."""
     if not isinstance(visit.trace, TapedTrace):
         return []
-    steps = {tensor.step: tensor for tensor in history(visit.trace.y)}
+    steps = {tensor.step: tensor for tensor in tape_tensors(visit.trace.y)}
     return [tensor for step, tensor in steps.items() if step is not None and not isinstance(step.maker, Module)]

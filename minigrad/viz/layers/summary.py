@@ -4,16 +4,16 @@ import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from minigrad.core.module import Module, inference, walk
+from minigrad.core.module import Module, inference, members, walk
 from minigrad.core.parameter import Parameter
 from minigrad.core.trees import join, unflatten
 from minigrad.errors import UnsupportedError
 from minigrad.nn.wrappers import Wrapper
 from minigrad.optim.applyers import Handed, Receiver
 from minigrad.optim.layout import Layout
-from minigrad.viz.layers.outline import label, outline, uncounted
+from minigrad.viz.layers.outline import label, missing_flops_note, outline
 from minigrad.viz.layers.recording import Visit, check_model, kind, record
-from minigrad.viz.text import NOTHING, Table, amount, scaled, shape_of, shape_text
+from minigrad.viz.text import NOTHING, TextTable, amount, scaled, shape_of, shape_text
 
 
 class LayerSummary(NamedTuple):
@@ -39,7 +39,7 @@ class Summary:
     parameters: int
     trainable: int
     flops: int | None
-    _table: Table
+    _table: TextTable
 
     def __repr__(self) -> str:
         return self._table.text()
@@ -55,9 +55,9 @@ def summary(model: Module, x: Any = None, *, depth: int | None = None) -> Summar
     and there are no shapes or FLOPs. `depth` limits how many levels of layers are listed. The model does not change.
     """
     check_model("summary", model)
-    root = _idle(model, "") if x is None else _run(model, x)
+    root = _uncalled(model, "") if x is None else _run(model, x)
     if x is not None:
-        _add_idle(root, {id(module) for visit in root.descend() for module in visit.modules})
+        _add_uncalled(root, {id(module) for visit in root.descend() for module in visit.modules})
     rates = _multipliers(model)
 
     layers, seen = [], set[int]()
@@ -86,12 +86,12 @@ def summary(model: Module, x: Any = None, *, depth: int | None = None) -> Summar
     if x is not None:
         if layers[0].flops is not None:
             notes[0] += f" {scaled(layers[0].flops, 'FLOPs')} forward for input {shape_text(layers[0].input_shape)}."
-        notes += uncounted(root)
+        notes += missing_flops_note(root)
     rows = list(map(_cells, layers))
     headings = ["Layer", "Kind", "Output", "Parameters", "FLOPs", "Rate"]
     shown = [0, 1, 3, 5] if x is None else range(6)
     headings, sides, *rows = ([row[i] for i in shown] for row in (headings, "<<<>>>", *rows))
-    return Summary(layers, total, trainable, layers[0].flops, Table(headings, "".join(sides), rows, notes))
+    return Summary(layers, total, trainable, layers[0].flops, TextTable(headings, "".join(sides), rows, notes))
 
 
 def _cells(layer: LayerSummary) -> list[str]:
@@ -107,7 +107,7 @@ def _cells(layer: LayerSummary) -> list[str]:
 
 
 def _run(model: Module, x: Any) -> Visit:
-    """With its inference behaviour, so that a batch of one will do. Traces show what an `nn.Taped` computes."""
+    """Record a pass in inference mode, so that a batch of one works. It is traced, to see inside an `nn.Taped`."""
     with inference(model):
         try:
             return record(model, x)
@@ -115,34 +115,34 @@ def _run(model: Module, x: Any) -> Visit:
             return record(model, x, traced=False)
 
 
-def _idle(module: Module, path: str) -> Visit:
+def _uncalled(module: Module, path: str) -> Visit:
     """The visit of a module that did not run."""
     modules = [module]
     while isinstance(modules[-1], Wrapper) and len(_children(modules[-1])) == 1:
         modules.append(modules[-1].module)
-    children = [_idle(child, join(path, name)) for name, child in _children(modules[-1])]
+    children = [_uncalled(child, join(path, name)) for name, child in _children(modules[-1])]
     return Visit(path, modules, None, None, None, 0.0, children)
 
 
-def _add_idle(visit: Visit, listed: set[int]) -> None:
+def _add_uncalled(visit: Visit, listed: set[int]) -> None:
     """Give a line to each child with parameters that was never called: that is often a mistake."""
     for child in visit.children:
-        _add_idle(child, listed)
+        _add_uncalled(child, listed)
     for name, module in _children(visit.module):
         inside = {id(member) for _, member in walk(module) if isinstance(member, Module)}
         if not inside & listed and module.parameters():
             listed |= inside
-            visit.children.append(_idle(module, join(visit.path, name)))
+            visit.children.append(_uncalled(module, join(visit.path, name)))
 
 
 def _children(module: Module) -> list[tuple[str, Module]]:
-    return [(name, member) for name, member in module._members() if isinstance(member, Module)]
+    return [(name, member) for name, member in members(module).items() if isinstance(member, Module)]
 
 
 def _multipliers(model: Module) -> dict[int, float]:
-    """By the id of each parameter that learns. They are what `update` hands over, so any wrapper's is found."""
+    """The rate multiplier of each trainable parameter, by id. They come from `update`, so any wrapper's counts."""
     probed = copy.deepcopy(model) if Layout(model).custom else model  # an `update` of the user's may change things
-    originals = {id(twin): id(own) for (_, twin), (_, own) in zip(walk(probed), walk(model), strict=True)}
+    originals = {id(copied): id(own) for (_, copied), (_, own) in zip(walk(probed), walk(model), strict=True)}
     grads = {path: member.data for path, member in walk(probed) if isinstance(member, Parameter)}
     handed: list[Handed] = []
     probed.update(Receiver(handed.append), unflatten(grads))

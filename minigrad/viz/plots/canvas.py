@@ -1,4 +1,4 @@
-"""The one look of all figures. They are made without pyplot, so they need no screen and leave no global state."""
+"""The style of all figures. They are made without pyplot, so they need no screen and leave no global state."""
 
 from __future__ import annotations
 
@@ -49,8 +49,8 @@ def require_matplotlib(purpose: str = "Drawing") -> None:
 
 
 @contextmanager
-def drawing(width: float, height: float, constrained: bool = True) -> Iterator[Figure]:
-    """A new figure of so many inches. What the block draws has minigrad's style, whatever the user's is."""
+def new_figure(width: float, height: float, constrained: bool = True) -> Iterator[Figure]:
+    """A new figure, sized in inches. The block draws in minigrad's style, whatever the user's settings are."""
     require_matplotlib()
     from matplotlib import style
     from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -74,7 +74,7 @@ def _figure_class() -> type[Figure]:
     return Picture
 
 
-def literal(text: object, most: int = 40) -> str:
+def escape_label(text: object, most: int = 40) -> str:
     """A user's text for a label. Matplotlib would read `$...$` as a formula, and drop `_name` from a legend."""
     text = shortened(text, most).replace("$", r"\$")
     return " " * text.startswith("_") + text
@@ -89,7 +89,7 @@ def finish_chart(axes: Axes, title: str, x_label: str, log_if_wide: Sequence[Any
     """Title, grid and ticks. The y axis is logarithmic if the values given are positive and span a factor of 30."""
     from matplotlib import ticker
 
-    axes.set_title(literal(title))
+    axes.set_title(escape_label(title))
     axes.set_xlabel(x_label)
     axes.grid(True)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))

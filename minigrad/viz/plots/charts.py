@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.backend.arrays import Array
-from minigrad.errors import ConfigError, DataError, InputTypeError
+from minigrad.core.arguments import real_number, whole_number
+from minigrad.errors import DataError, InputTypeError
 from minigrad.schedule import Schedule
 from minigrad.train.lr_finder import RateSearch
-from minigrad.viz.plots.canvas import DASHES, FAINT, RULE, colour, drawing, finish_chart, label_powers, literal
-from minigrad.viz.plots.grids import spread
-from minigrad.viz.plots.logs import Log, as_logs, by_parameter, metric_names, series
+from minigrad.viz.plots.canvas import DASHES, FAINT, RULE, colour, escape_label, finish_chart, label_powers, new_figure
+from minigrad.viz.plots.grids import subsample
+from minigrad.viz.plots.logs import History, as_logs, by_parameter, metric_names, series
 from minigrad.viz.text import number
 
 if TYPE_CHECKING:
@@ -37,13 +38,13 @@ def curves(*runs: Any) -> Figure:
     return curves_of(as_logs(runs))
 
 
-def curves_of(logs: list[Log]) -> Figure:
+def curves_of(logs: list[History]) -> Figure:
     if not any(log.epochs or log.steps for log in logs):
         raise DataError("No step has been logged yet, so there is no curve to draw.")
     names = metric_names(logs)[:MOST_METRICS]
     columns = 2 if len(names) in (1, 3) else 3
     rows = len(names) // columns + 1
-    with drawing(10.6, 3.0 * rows + 0.22 * math.ceil((len(logs) + 2) / 4)) as figure:
+    with new_figure(10.6, 3.0 * rows + 0.22 * math.ceil((len(logs) + 2) / 4)) as figure:
         from matplotlib.lines import Line2D
 
         for i, name in enumerate(names):
@@ -61,14 +62,14 @@ def curves_of(logs: list[Log]) -> Figure:
             key += [("training, mean of the epoch", {"color": colour(0)})] * bool(logs[0].epochs)
             key += [("validation", {"color": colour(1)})] * validated
         else:
-            key = [(literal(log.name, 28), {"color": colour(i), "lw": 4}) for i, log in enumerate(logs)]
+            key = [(escape_label(log.name, 28), {"color": colour(i), "lw": 4}) for i, log in enumerate(logs)]
             key += [("training", {"color": FAINT, "ls": ":"}), ("validation", {"color": FAINT})] * validated
         handles = [Line2D([], [], label=label, **look) for label, look in key]
         figure.legend(handles=handles, loc="outside upper left", ncols=min(len(key), 4 if len(key) > 5 else 5))
     return figure
 
 
-def _metric(axes: Axes, logs: list[Log], name: str) -> None:
+def _metric(axes: Axes, logs: list[History], name: str) -> None:
     drawn, alone = [], len(logs) == 1
     for i, log in enumerate(logs):
         batches, train, valid = series(log.steps, name), series(log.epochs, name), series(log.epochs, f"valid_{name}")
@@ -83,7 +84,7 @@ def _metric(axes: Axes, logs: list[Log], name: str) -> None:
 
 
 def _line(axes: Axes, steps: Array, values: Array, dots: int = 15, **look: Any) -> None:
-    """Few points are marked, and one alone would not show at all otherwise."""
+    """A curve. Its points are marked if there are at most `dots`, or only one, which a line would not show."""
     if steps.size:
         axes.plot(steps, values, marker="o" if steps.size <= max(dots, 1) else "", markersize=3.5, **look)
 
@@ -96,7 +97,7 @@ def gradients(run: Any) -> Figure:
     return gradients_of(as_logs([run])[0])
 
 
-def gradients_of(log: Log) -> Figure:
+def gradients_of(log: History) -> Figure:
     tables = {title: by_parameter(log, name) for name, title in _OF_LAYERS.items()}
     paths = list(dict.fromkeys(path for _, table in tables.values() for path in table))
     if not paths:
@@ -105,9 +106,9 @@ def gradients_of(log: Log) -> Figure:
     for path in paths:
         layers.setdefault(path.rpartition(".")[0], []).append(path)
     as_lines = len(layers) <= 7 and len(paths) <= 14 and max(map(len, layers.values())) <= len(DASHES)
-    shown = spread(paths, MOST_PARAMETERS)
+    shown = subsample(paths, MOST_PARAMETERS)
 
-    with drawing(10.6, 3.3 if as_lines else 1.5 + 0.17 * len(shown)) as figure:
+    with new_figure(10.6, 3.3 if as_lines else 1.5 + 0.17 * len(shown)) as figure:
         both = figure.subplots(1, 2)
         for axes, (title, (steps, table)) in zip(both, tables.items(), strict=True):
             missing = np.full(len(steps), np.nan)
@@ -115,14 +116,14 @@ def gradients_of(log: Log) -> Figure:
                 for i, own in enumerate(layers.values()):
                     for path, dash in zip(own, DASHES, strict=False):
                         look = {"color": colour(i), "ls": dash, "lw": 1.5 if dash == "-" else 1.0}
-                        _line(axes, steps, table.get(path, missing), dots=4, label=literal(path), **look)
+                        _line(axes, steps, table.get(path, missing), dots=4, label=escape_label(path), **look)
                 finish_chart(axes, title, "step", list(table.values()))
             else:
                 _rows(axes, title, steps, np.array([table.get(path, missing) for path in shown]))
         if as_lines:
             figure.legend(handles=both[0].lines or both[1].lines, loc="outside right center")
         else:
-            both[0].set_yticks(range(len(shown)), [literal(path) for path in shown], fontsize=8)
+            both[0].set_yticks(range(len(shown)), [escape_label(path) for path in shown], fontsize=8)
             both[0].set_ylabel(f"{len(shown)} of the {len(paths)} parameters" * (len(shown) < len(paths)))
     return figure
 
@@ -136,13 +137,12 @@ def _rows(axes: Axes, title: str, steps: Array, values: Array) -> None:
     if not positive.size:
         return
     high = positive.max()
-    low = min(
-        max(positive.min(), high / 1e6), high / 10
-    )  # a bias before a norm layer has rounding noise for a gradient
+    # Show at most six decades: the gradient of a bias before a norm layer is only rounding noise.
+    low = min(max(positive.min(), high / 1e6), high / 10)
     shades = colormaps["viridis"].with_extremes(bad=RULE)
     look: dict[str, Any] = {"norm": colors.LogNorm(low, high), "aspect": "auto", "interpolation": "none"}
     image = axes.imshow(np.where(values >= 0, np.maximum(values, low), np.nan), shades, **look)
-    columns = spread(range(len(steps)), 6)
+    columns = subsample(range(len(steps)), 6)
     axes.set_xticks(columns, [f"{steps[column]:,.0f}" for column in columns])
     axes.set_yticks([])
     bar = axes.figure.colorbar(image, location="top", aspect=45, pad=0.01, fraction=0.5 / len(values))
@@ -152,7 +152,7 @@ def _rows(axes: Axes, title: str, steps: Array, values: Array) -> None:
 
 
 def schedules(*given: Schedule | Mapping[str, Schedule], steps: int | None = None) -> Figure:
-    """The rate of each schedule over so many steps. One dict of them gives them names. No schedule is advanced.
+    """The rate of each schedule over `steps` steps. One dict of them gives them names. No schedule is advanced.
 
     By default `steps` is the longest `num_iters` among them, or else 1,000.
     """
@@ -163,14 +163,13 @@ def schedules(*given: Schedule | Mapping[str, Schedule], steps: int | None = Non
         raise InputTypeError("`schedules` draws schedules, as in schedules(schedule.Cosine(0.1, 100), steps=100).")
     if steps is None:
         steps = max(_length(each) for _, each in chosen) or 1000
-    if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or not 1 <= steps <= 10**15:
-        raise ConfigError(f"`schedules` needs steps to be a whole number from 1 to 10¹⁵, not {steps!r}.")
-    at = spread(range(steps), MOST_POINTS)
-    with drawing(7.0, 3.0 + 0.2 * len(chosen)) as figure:
+    real_number(schedules, "steps", whole_number(schedules, "steps", steps), 1, 1e15)
+    at = subsample(range(steps), MOST_POINTS)
+    with new_figure(7.0, 3.0 + 0.2 * len(chosen)) as figure:
         axes = figure.add_subplot()
         for i, (name, each) in enumerate(chosen):
             rates = np.array([each.rate(step) for step in at], float)
-            _line(axes, np.array(at), rates, color=colour(i), ls=DASHES[i % len(DASHES)], label=literal(name, 80))
+            _line(axes, np.array(at), rates, color=colour(i), ls=DASHES[i % len(DASHES)], label=escape_label(name, 80))
         axes.set_ylim(bottom=0)
         finish_chart(axes, "learning rate", "step")
         figure.legend(loc="outside lower left")
@@ -178,7 +177,7 @@ def schedules(*given: Schedule | Mapping[str, Schedule], steps: int | None = Non
 
 
 def _length(schedule: Schedule) -> int:
-    """The step at which its last part with an end of its own ends. 0 if none has."""
+    """How many steps it takes to show the whole schedule. 0 if it has no natural end."""
     parts = list(map(_length, getattr(schedule, "schedulers", ())))
     if milestones := getattr(schedule, "milestones", None):
         return milestones[-1] + (parts[-1] or 4 * milestones[-1])
@@ -189,7 +188,7 @@ def rate_search(search: RateSearch) -> Figure:
     """The smoothed loss against the rate, from `Learner.find_lr`, with its suggestion marked."""
     if not isinstance(search, RateSearch):
         raise InputTypeError(f"`rate_search` draws what `learner.find_lr` returns, not a {type(search).__name__}.")
-    with drawing(5.6, 3.2) as figure:
+    with new_figure(5.6, 3.2) as figure:
         axes = figure.add_subplot()
         axes.plot(search.rates, search.losses, color=colour(0))
         axes.axvline(search.suggestion, color=colour(1), ls="--", label=f"suggestion: {number(search.suggestion)}")

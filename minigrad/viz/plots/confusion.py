@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, to_numpy
 from minigrad.errors import ConfigError, ShapeError
-from minigrad.viz.plots.canvas import INK, drawing, literal
+from minigrad.viz.plots.canvas import INK, escape_label, new_figure
 from minigrad.viz.text import scaled
 
 if TYPE_CHECKING:
@@ -35,11 +35,11 @@ def confusion(counts: Any, classes: Sequence[Any] | None = None) -> Figure:
         title += f"; the {len(kept)} most confused of {len(matrix):,} classes"
     cells = matrix[np.ix_(kept, kept)]
     shares = cells / np.where(totals > 0, totals, 1)[kept, None]
-    labels = [literal(names[i], 24) for i in kept]
+    labels = [escape_label(names[i], 24) for i in kept]
     longest = max(map(len, labels))
 
     side = max(2.2, len(kept) * (0.4 if len(kept) <= 16 else 0.3))
-    with drawing(side + 1.5 + 0.075 * longest, side + 0.9 + 0.05 * longest) as figure:
+    with new_figure(side + 1.5 + 0.075 * longest, side + 0.9 + 0.05 * longest) as figure:
         from matplotlib import colors, ticker
 
         axes = figure.add_subplot()

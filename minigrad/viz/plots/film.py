@@ -15,11 +15,20 @@ from minigrad.records.atomic import PathLike
 from minigrad.train.callbacks import Callback, Progress
 from minigrad.train.run.reader import read_run
 from minigrad.viz.plots import movies
-from minigrad.viz.plots.canvas import FAINT, colour, drawing, finish_chart, literal, require_matplotlib
-from minigrad.viz.plots.grids import MOST_COLUMNS, as_grids, change, check_input_shape, colour_limit, matching, spread
-from minigrad.viz.plots.logs import Log, metric_names, real, series
-from minigrad.viz.plots.panels import Panel, Place, add_axes, add_key, arrange, caption
-from minigrad.viz.plots.snapshots import Grids, read_snapshots, shapes
+from minigrad.viz.plots.canvas import FAINT, colour, escape_label, finish_chart, new_figure, require_matplotlib
+from minigrad.viz.plots.grids import (
+    MOST_COLUMNS,
+    Grids,
+    as_grids,
+    change,
+    check_input_shape,
+    colour_limit,
+    matching,
+    subsample,
+)
+from minigrad.viz.plots.logs import History, metric_names, plottable, series
+from minigrad.viz.plots.panels import Box, Panel, add_axes, add_key, arrange, caption
+from minigrad.viz.plots.snapshots import read_snapshots, shapes
 from minigrad.viz.plots.weights import layer_kinds, named_arrays
 from minigrad.viz.text import number
 
@@ -27,7 +36,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 WIDTH, HEIGHT = 9.0, 3.6  # inches; the height grows where many grids need it
-CURVE = Place(0.65, 0.5, 3.0, 2.6)
+CURVE = Box(0.65, 0.5, 3.0, 2.6)
 GRIDS_LEFT, GRIDS_TOP, GRIDS_WIDTH = 4.0, 0.15, 4.8
 DEFAULT_GRIDS, MOST_GRIDS = 3, 8
 ROWS, FEWEST_ROWS = 60, 20  # of cells: for all grids together, and for each
@@ -76,25 +85,25 @@ class Film(Callback):
             self._paths = matching(list(arrays), self.only)[:MOST_GRIDS]
         else:  # a tiny model is shown whole
             tiny = len(arrays) <= 6 and sum(array.size for array in arrays.values()) <= 100
-            self._paths = list(arrays) if tiny else spread(weights, DEFAULT_GRIDS)
+            self._paths = list(arrays) if tiny else subsample(weights, DEFAULT_GRIDS)
         self._kinds = layer_kinds(progress.model)
         self._records = {"step": [], "epoch": []}
-        self._shots, self._pace, self._due = {}, 1 / 64, 0.0
+        self._shots, self._spacing, self._due = {}, 1 / 64, 0.0
         if progress.rank == 0:
             if progress.step and progress.directory is not None:
-                self._recall(progress)
-            self._shoot(progress)
+                self._load_from_snapshots(progress)
+            self._capture(progress)
 
     def on_step(self, progress: Progress) -> None:
         if progress.rank == 0 and math.sqrt(progress.step) >= self._due:
-            self._shoot(progress)
+            self._capture(progress)
 
     def on_record(self, progress: Progress, record: dict[str, Any]) -> None:
         self._records.get(record["kind"], []).append(record)
 
     def on_end(self, progress: Progress) -> None:
         if progress.rank == 0 and progress.status != "failed":
-            self._shoot(progress)
+            self._capture(progress)
             if self.file is not None:
                 self.save(self.file)
 
@@ -108,7 +117,7 @@ class Film(Callback):
         gif = base64.b64encode(movies.as_gif(self._draw(), self.fps)).decode()
         return f'<img alt="A film of the training" src="data:image/gif;base64,{gif}">'
 
-    def _recall(self, progress: Progress) -> None:
+    def _load_from_snapshots(self, progress: Progress) -> None:
         assert progress.directory is not None
         run = read_run(progress.directory)
         self._records = {"step": run.steps, "epoch": run.epochs}
@@ -120,32 +129,32 @@ class Film(Callback):
         rows = _rows_each(len(self._paths))
         return as_grids({path: arrays[path] for path in self._paths if path in arrays}, self.input_shape, rows)
 
-    def _shoot(self, progress: Progress) -> None:
-        """Shots are evenly spaced in the root of the step. The run's length is not known, so the spacing doubles."""
+    def _capture(self, progress: Progress) -> None:
+        """Capture a frame. Frames are evenly spaced in √step, and the spacing doubles whenever there are too many."""
         self._shots[progress.step] = self._lay_out(named_arrays(progress.model))
         while len(self._shots) > 2 * self.frames:
-            self._pace *= 2
-            firsts = {math.sqrt(step) // self._pace: step for step in reversed(self._shots)}
+            self._spacing *= 2
+            firsts = {math.sqrt(step) // self._spacing: step for step in reversed(self._shots)}
             self._shots = {step: self._shots[step] for step in sorted({*firsts.values(), progress.step})}
-        self._due = (math.sqrt(progress.step) // self._pace + 1) * self._pace
+        self._due = (math.sqrt(progress.step) // self._spacing + 1) * self._spacing
 
     def _draw(self) -> list[Image]:
         if not self._shots:
             raise StateError("Nothing has been filmed yet. Pass the film to `fit`: callbacks=[film].")
-        shots = {step: self._shots[step] for step in spread(list(self._shots), self.frames)}
+        shots = {step: self._shots[step] for step in subsample(list(self._shots), self.frames)}
         if self.change:
             start = next(iter(shots.values()))
             shots = {step: {path: change(grids[path], start[path]) for path in start} for step, grids in shots.items()}
         remark = f"change since step {min(shots):,}" if self.change else "weights"
-        return _frames(shots, self._kinds, Log("", self._records["epoch"], self._records["step"]), remark)
+        return _frames(shots, self._kinds, History("", self._records["epoch"], self._records["step"]), remark)
 
 
 def _rows_each(grids: int) -> int:
     return max(FEWEST_ROWS, ROWS // grids)
 
 
-def _frames(shots: dict[int, Grids], kinds: dict[str, str], log: Log, remark: str) -> list[Image]:
-    """All that stands still is drawn once, and each frame only adds what moves."""
+def _frames(shots: dict[int, Grids], kinds: dict[str, str], log: History, remark: str) -> list[Image]:
+    """The background is drawn once, and each frame redraws only the artists that change."""
     from PIL import Image
 
     last = shots[max(shots)]
@@ -155,7 +164,7 @@ def _frames(shots: dict[int, Grids], kinds: dict[str, str], log: Log, remark: st
     places, height = arrange(last, captions, GRIDS_WIDTH, most, tallest=2.6)
     height = max(HEIGHT, math.ceil(height * 10 + 5) / 10)
 
-    with drawing(WIDTH, height, constrained=False) as figure:
+    with new_figure(WIDTH, height, constrained=False) as figure:
         panels = {}
         for path, place in places.items():
             moved = place._replace(left=place.left + GRIDS_LEFT, top=place.top + GRIDS_TOP)
@@ -193,10 +202,10 @@ def _frames(shots: dict[int, Grids], kinds: dict[str, str], log: Log, remark: st
     return frames
 
 
-def _status(log: Log, step: int) -> str:
+def _status(log: History, step: int) -> str:
     """The step, and the last epoch's value of the first metric."""
     name, done = [*metric_names([log])[1:], "loss"][0], [epoch for epoch in log.epochs if epoch["step"] <= step]
     for key, label in [(f"valid_{name}", f"validation {name}"), (name, name)]:
         if done and key in done[-1]:
-            return f"step {step:,} · {literal(label, 30)} {number(real(done[-1][key]))}"
+            return f"step {step:,} · {escape_label(label, 30)} {number(plottable(done[-1][key]))}"
     return f"step {step:,}"

@@ -10,9 +10,9 @@ import numpy as np
 from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate
 from minigrad.backend.arrays import on_gpu, to_numpy, xp
 from minigrad.errors import ConfigError, InputTypeError, StateError
-from minigrad.viz.layers.recording import history
-from minigrad.viz.plots.canvas import FAINT, INK, colour, drawing, literal, require_matplotlib
-from minigrad.viz.plots.graph_layout import Layout, lay_out, rank_nodes
+from minigrad.viz.layers.recording import tape_tensors
+from minigrad.viz.plots.canvas import FAINT, INK, colour, escape_label, new_figure, require_matplotlib
+from minigrad.viz.plots.graph_layout import GraphLayout, lay_out, rank_nodes
 from minigrad.viz.text import listed, number
 
 if TYPE_CHECKING:
@@ -22,9 +22,12 @@ if TYPE_CHECKING:
 MOST_NODES = 120
 WIDEST = 12.0  # inches; a graph that would be wider runs downwards
 LETTER, LINE, PAD, GAP = 0.072, 0.17, 0.08, 0.2  # inches
+FONT = {"family": "monospace", "fontsize": 8.5, "va": "center_baseline"}
+
+Edges = list[tuple[int, int]]  # (source, target)
 
 
-class _Node(NamedTuple):
+class _Vertex(NamedTuple):
     lines: list[str]  # its title, its value, and its gradient if it has one
     fill: str
 
@@ -56,8 +59,8 @@ def graph(result: Tensor, /, **names: Any) -> Figure:
     return _draw(nodes, edges, layout, depths(along), along)
 
 
-def _read(result: Tensor, names: dict[int, str]) -> tuple[list[_Node], list[tuple[int, int]]]:
-    tensors = history(result)
+def _read(result: Tensor, names: dict[int, str]) -> tuple[list[_Vertex], Edges]:
+    tensors = tape_tensors(result)
     if len(tensors) > MOST_NODES:
         raise ConfigError(f"This graph has {len(tensors):,} Tensors, and at most {MOST_NODES} can be drawn legibly.")
     if any(tensor.step is not None and tensor.step.backward is None for tensor in tensors):
@@ -65,7 +68,7 @@ def _read(result: Tensor, names: dict[int, str]) -> tuple[list[_Node], list[tupl
     with np.errstate(all="ignore"):
         grads = backpropagate([(result, xp(result.data).ones_like(result.data))], INPUT | PARAMETER, between=True)
 
-    nodes: list[_Node] = []
+    nodes: list[_Vertex] = []
     edges, index = [], {}
     for tensor in tensors:
         sources = []
@@ -73,19 +76,19 @@ def _read(result: Tensor, names: dict[int, str]) -> tuple[list[_Node], list[tupl
             if not isinstance(arg, Tensor) and (np.isscalar(arg) or id(arg) not in index):
                 index[id(arg)] = len(nodes)
                 name = [] if np.isscalar(arg) and id(arg) not in names else [names.get(id(arg), "constant")]
-                nodes.append(_Node([*name, _shown(arg)], "#ffffff"))
+                nodes.append(_Vertex([*name, _shown(arg)], "#ffffff"))
             sources.append(index[id(arg)])
         index[id(tensor)] = len(nodes)
         edges += [(source, len(nodes)) for source in sources]
         title = " = ".join(filter(None, [names.get(id(tensor)), tensor.op]))
         lines = [title or ("input" if tensor.sources else "constant"), f"value {_shown(tensor.data)}"]
         lines += [f"grad  {_shown(grads[tensor], shape=False)}"] if tensor in grads else []
-        nodes.append(_Node(lines, "#f1f3f5" if tensor.step else "#dcecf7" if tensor.sources else "#ffffff"))
+        nodes.append(_Vertex(lines, "#f1f3f5" if tensor.step else "#dcecf7" if tensor.sources else "#ffffff"))
     return nodes, edges
 
 
 def _operands(tensor: Tensor) -> list[Any]:
-    """What went into its step, less the settings, such as an axis. In arithmetic a number is no setting."""
+    """The inputs of its step, without settings such as an axis. A plain number counts as an input of a ufunc."""
     if tensor.step is None:
         return []
     arithmetic = isinstance(getattr(np, tensor.step.name, None), np.ufunc)
@@ -103,7 +106,7 @@ def _shown(value: Any, shape: bool = True) -> str:
         return f"{array.shape} " * shape + f"rms {number(np.sqrt(np.square(array, dtype=np.float64).mean()))}"
 
 
-def _draw(nodes: list[_Node], edges: list[tuple[int, int]], layout: Layout, depths: list[float], along: int) -> Figure:
+def _draw(nodes: list[_Vertex], edges: Edges, layout: GraphLayout, depths: list[float], along: int) -> Figure:
     """Lengths are inches from the top left. `along` is 0 if ranks go from left to right, and 1 if downwards."""
     step = (2 if along == 0 else 1.5) * GAP
     middles = [GAP + sum(depths[:rank]) + rank * step + depth / 2 for rank, depth in enumerate(depths)]
@@ -115,7 +118,7 @@ def _draw(nodes: list[_Node], edges: list[tuple[int, int]], layout: Layout, dept
         return (forward, across - low) if along == 0 else (across - low, forward)
 
     width, height = point(middles[-1] + depths[-1] / 2 + GAP, high)
-    with drawing(width, height, constrained=False) as figure:
+    with new_figure(width, height, constrained=False) as figure:
         axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
         axes.set_axis_off()
         for node, (rank, place) in zip(nodes, layout.nodes, strict=True):
@@ -137,7 +140,7 @@ def _draw(nodes: list[_Node], edges: list[tuple[int, int]], layout: Layout, dept
 
 
 def _smoothed(stops: list[list[float]]) -> list[tuple[float, float]]:
-    """Points along a line that changes its place in an S between the ranks, and ends straight for its arrowhead."""
+    """Points along an edge: an S-curve between ranks, with a straight end for the arrowhead."""
     stops[-2][0] -= 0.07
     t = np.linspace(0, 1, 16)
     ease = t * t * (3 - 2 * t)
@@ -151,7 +154,7 @@ def _arrow(axes: Axes, points: list[tuple[float, float]], along: int) -> None:
     axes.fill(*head.T, color=FAINT, lw=0)
 
 
-def _box(axes: Axes, node: _Node, x: float, y: float) -> None:
+def _box(axes: Axes, node: _Vertex, x: float, y: float) -> None:
     from matplotlib.patches import FancyBboxPatch
 
     width, height = node.size
@@ -160,4 +163,4 @@ def _box(axes: Axes, node: _Node, x: float, y: float) -> None:
     for i, line in enumerate(node.lines):
         look = {"color": colour(1) if i == 2 else INK, "weight": "bold" if i == 0 < len(node.lines) - 1 else "normal"}
         middle = top + PAD / 2 + (i + 0.5) * LINE
-        axes.text(left + PAD, middle, literal(line, 80), look, family="monospace", fontsize=8.5, va="center_baseline")
+        axes.text(left + PAD, middle, escape_label(line, 80), look | FONT)

@@ -1,4 +1,4 @@
-"""Places for the nodes of a graph without cycles: in ranks, in an order that lets few edges cross (Sugiyama's way)."""
+"""Layered layout of a directed acyclic graph (Sugiyama's method): nodes in ranks, ordered so that few edges cross."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,7 +7,7 @@ from typing import NamedTuple
 SWEEPS = 6
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     """A point is its rank, and where it stands across that rank."""
 
     nodes: list[tuple[int, float]]
@@ -22,7 +22,7 @@ def rank_nodes(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
     return [max(before_end) - distance for distance in before_end]
 
 
-def lay_out(sizes: Sequence[float], edges: Sequence[tuple[int, int]], gap: float) -> Layout:
+def lay_out(sizes: Sequence[float], edges: Sequence[tuple[int, int]], gap: float) -> GraphLayout:
     """`sizes` are the nodes' extents across a rank. Where it costs nothing, a node's inputs keep their edges' order."""
     ranks, sizes, chains = rank_nodes(len(sizes), edges), list(sizes), []
     count = len(sizes)
@@ -45,24 +45,24 @@ def lay_out(sizes: Sequence[float], edges: Sequence[tuple[int, int]], gap: float
         forward = sweep % 2 == 1
         for row in rows if forward else reversed(rows):
             neighbours = {node: (inputs if forward else uses)[node] for node in row}
-            wishes = {
+            targets = {
                 n: sum(across[m] for m in near) / len(near) if near else across[n] for n, near in neighbours.items()
             }
             if not forward:
-                row.sort(key=wishes.__getitem__)
-            spaced = _spaced([wishes[node] for node in row], [sizes[node] + gap for node in row])
+                row.sort(key=targets.__getitem__)
+            spaced = _spaced([targets[node] for node in row], [sizes[node] + gap for node in row])
             for node, place in zip(row, spaced, strict=True):
                 across[node] = place
     points = list(zip(ranks, across, strict=True))
-    return Layout(points[:count], [[points[node] for node in chain] for chain in chains])
+    return GraphLayout(points[:count], [[points[node] for node in chain] for chain in chains])
 
 
-def _spaced(wishes: list[float], sizes: list[float]) -> list[float]:
-    """The places nearest to those wished for, in order and without overlap: neighbours that collide move as one."""
+def _spaced(targets: list[float], sizes: list[float]) -> list[float]:
+    """The places nearest to the targets, in order and without overlap: neighbours that collide move as one."""
     packed = [sum(sizes[:i]) + size / 2 for i, size in enumerate(sizes)]
-    blocks: list[tuple[float, int]] = []  # the sum of their members' wished shifts, and their number
-    for wish, place in zip(wishes, packed, strict=True):
-        total, members = wish - place, 1
+    blocks: list[tuple[float, int]] = []  # the sum of their members' desired shifts, and their number
+    for target, place in zip(targets, packed, strict=True):
+        total, members = target - place, 1
         while blocks and blocks[-1][0] / blocks[-1][1] > total / members:
             earlier = blocks.pop()
             total, members = total + earlier[0], members + earlier[1]

@@ -15,7 +15,7 @@ from minigrad.errors import ConfigError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-LEVELS = 15  # of each sign. The eye tells no more apart, and few colours keep films and reports small.
+LEVELS = 15  # of each sign. More could not be told apart, and few colours keep films and reports small.
 MOST_ROWS, MOST_COLUMNS = 64, 96  # of cells; of a larger parameter, the first are drawn
 VECTOR_WIDTH = 64
 
@@ -26,7 +26,7 @@ PALETTE = np.concatenate([_SIGNED.round(), [[31, 41, 51], [255, 255, 255], [200,
 _GAP, _EMPTY, _NOT_FINITE = range(2 * LEVELS + 1, 2 * LEVELS + 4)
 
 
-class Grid(NamedTuple):
+class TileGrid(NamedTuple):
     """Some tiles, in rows of `across`. A matrix is one tile, and each filter of a convolution is one."""
 
     tiles: Array  # (tiles, height, width), or with a last axis of red, green and blue
@@ -47,8 +47,11 @@ class Grid(NamedTuple):
         return len(self.shape) < 2
 
 
-def as_grid(array: Any, image_shape: Sequence[int] | None, rows: int) -> Grid:
-    """Lay out a parameter in the room of so many rows of cells. Only the part that is drawn leaves the GPU.
+Grids = dict[str, TileGrid]  # by parameter path
+
+
+def as_grid(array: Any, image_shape: Sequence[int] | None, rows: int) -> TileGrid:
+    """Lay out a parameter in at most `rows` rows of cells. Only the part that is drawn leaves the GPU.
 
     With `image_shape`, (C, H, W), a matrix is drawn as one image for each row.
     """
@@ -57,9 +60,8 @@ def as_grid(array: Any, image_shape: Sequence[int] | None, rows: int) -> Grid:
         values = _host(array.reshape(-1)[: VECTOR_WIDTH * 8])
         note = f"first {values.size}" * (values.size < array.size)
         # Each cell is a tile, so that the last row may be short.
-        return Grid(
-            values.reshape(-1, 1, 1), math.ceil(values.size / math.ceil(values.size / VECTOR_WIDTH)), shape, note
-        )
+        across = math.ceil(values.size / math.ceil(values.size / VECTOR_WIDTH))
+        return TileGrid(values.reshape(-1, 1, 1), across, shape, note)
     if len(shape) > 2:
         filters = array[:MOST_COLUMNS]
         height = shape[-2] if len(shape) > 3 else 1
@@ -67,10 +69,10 @@ def as_grid(array: Any, image_shape: Sequence[int] | None, rows: int) -> Grid:
     if image_shape is not None:
         return _filters(array[:MOST_COLUMNS].reshape(-1, *image_shape), shape, rows, "rows as images")
     values = _host(array[:rows, :MOST_COLUMNS])
-    return Grid(values[None], 1, shape, "first {} × {}".format(*values.shape) * (values.size < array.size))
+    return TileGrid(values[None], 1, shape, "first {} × {}".format(*values.shape) * (values.size < array.size))
 
 
-def _filters(filters: Any, shape: tuple[int, ...], rows: int, what: str) -> Grid:
+def _filters(filters: Any, shape: tuple[int, ...], rows: int, what: str) -> TileGrid:
     """A filter that reads one channel or three is one tile. Otherwise it is a row of tiles, one for each channel."""
     count, channels, height, width = filters.shape
     room = min(max(1.5 * width, 6), 12)  # a tile's width in plain cells: small filters are enlarged, large ones shrunk
@@ -79,14 +81,14 @@ def _filters(filters: Any, shape: tuple[int, ...], rows: int, what: str) -> Grid
     if channels > 1 and not coloured:
         down, across = min(count, down), min(channels, across)
         note = f"first {down} × {across} {what}" if (down, across) != (shape[0], channels) else f"{what} by out × in"
-        return Grid(_host(filters[:down, :across]).reshape(-1, height, width), across, shape, note)
+        return TileGrid(_host(filters[:down, :across]).reshape(-1, height, width), across, shape, note)
     values = _host(filters[: across * down])
     if len(values) < across * down and len(values) * width > 12:  # fill the room, and the last row if that is possible
         ideal = across * math.sqrt(len(values) / (across * down))
         fitting = range(-(-len(values) // down), across + 1)
         across = min(fitting, key=lambda n: abs(math.log(n / ideal)) + 0.4 * (len(values) % n > 0))
     note = f"first {len(values)} " * (len(values) < shape[0]) + what + " in RGB" * coloured
-    return Grid(values.transpose(0, 2, 3, 1) if coloured else values[:, 0], min(across, len(values)), shape, note)
+    return TileGrid(values.transpose(0, 2, 3, 1) if coloured else values[:, 0], min(across, len(values)), shape, note)
 
 
 def _host(array: Any) -> Array:
@@ -94,7 +96,7 @@ def _host(array: Any) -> Array:
         return np.array(to_numpy(array), np.float32)
 
 
-def as_grids(arrays: Mapping[str, Any], input_shape: Sequence[int] | None, rows: int = MOST_ROWS) -> dict[str, Grid]:
+def as_grids(arrays: Mapping[str, Any], input_shape: Sequence[int] | None, rows: int = MOST_ROWS) -> Grids:
     """Grids by path. The first weight is drawn as images if it is a matrix that reads images of `input_shape`."""
     image = (1, *input_shape) if input_shape is not None and len(input_shape) == 2 else input_shape
     first = next((array for array in arrays.values() if array.ndim > 1), None)
@@ -123,13 +125,13 @@ def matching(paths: Sequence[str], only: str | Sequence[str] | None) -> list[str
     return [path for path in paths if path in chosen]
 
 
-def spread(items: Sequence[Any], most: int) -> list[Any]:
-    """At most so many items at even distances, with the first and the last among them."""
+def subsample(items: Sequence[Any], most: int) -> list[Any]:
+    """At most `most` evenly spaced items, including the first and the last."""
     return [items[i] for i in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def colour_limit(*grids: Grid) -> float:
-    """The size that gets the strongest colour. A few outliers may lie beyond it, lest they bleach all the rest."""
+def colour_limit(*grids: TileGrid) -> float:
+    """The magnitude that gets the strongest colour. Outliers are clipped, or all other cells would be pale."""
     sizes = [np.abs(grid.tiles[np.isfinite(grid.tiles)]) for grid in grids]
     limits = [
         float(np.quantile(each, 0.995) or each.max() if each.size > 400 else each.max(initial=0)) for each in sizes
@@ -137,13 +139,13 @@ def colour_limit(*grids: Grid) -> float:
     return max(limits)
 
 
-def change(grid: Grid, start: Grid) -> Grid:
+def change(grid: TileGrid, start: TileGrid) -> TileGrid:
     """How far each cell has moved."""
     with np.errstate(all="ignore"):
         return grid._replace(tiles=grid.tiles - start.tiles)
 
 
-def zoom_and_gap(grid: Grid, cell: float) -> tuple[int, int]:
+def zoom_and_gap(grid: TileGrid, cell: float) -> tuple[int, int]:
     """Pixels for a cell and between two tiles. Together they fit in `cell` for each, so that no line is lost."""
     if grid.is_vector or len(grid.tiles) == 1:
         return 1, 0
@@ -151,7 +153,7 @@ def zoom_and_gap(grid: Grid, cell: float) -> tuple[int, int]:
     return max(1, int(cell - gap / min(grid.tiles.shape[1:3]))), gap
 
 
-def paint(grid: Grid, limit: float, cell: float) -> Image:
+def paint(grid: TileGrid, limit: float, cell: float) -> Image:
     """The grid's pixels, to be enlarged to `cell` for each cell. What is not finite is magenta."""
     from PIL import Image
 

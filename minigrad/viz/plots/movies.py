@@ -17,7 +17,7 @@ from minigrad.backend.arrays import Array
 from minigrad.errors import ConfigError, FileError
 from minigrad.records.atomic import PathLike, as_path, write_atomic
 from minigrad.viz.plots.canvas import require_matplotlib
-from minigrad.viz.plots.grids import PALETTE, spread
+from minigrad.viz.plots.grids import PALETTE, subsample
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -27,7 +27,7 @@ GIF_COLOURS = 64  # beside those of the grids, which are kept exactly
 
 
 def check_film_file(file: PathLike) -> Path:
-    """Refuse now what would fail only after the training. Folders that are missing will be made."""
+    """Check before the training that the film can be written. Folders that are missing will be made."""
     path = as_path(file)
     require_matplotlib("A film")
     if path.suffix.lower() not in (".gif", ".mp4"):
@@ -56,7 +56,7 @@ def as_gif(frames: list[Image], fps: float) -> bytes:
     """All frames share one palette, so nothing flickers, and each holds only what changed."""
     from PIL import Image
 
-    sample = Image.fromarray(np.concatenate([np.asarray(frame) for frame in spread(frames, 3)]))
+    sample = Image.fromarray(np.concatenate([np.asarray(frame) for frame in subsample(frames, 3)]))
     palette = sample.quantize(GIF_COLOURS, Image.Quantize.MAXCOVERAGE)
     colours = np.concatenate([PALETTE, np.reshape(palette.getpalette() or [], (-1, 3))[:GIF_COLOURS]]).astype(np.int32)
     first, *rest = _in_palette(frames, colours)

@@ -1,4 +1,4 @@
-"""The weights that a run directory holds of its past, as grids."""
+"""Reading a run's snapshots and checkpoints as grids."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -6,22 +6,19 @@ from pathlib import Path
 from minigrad.backend.arrays import Array
 from minigrad.errors import MinigradError
 from minigrad.records import files
-from minigrad.viz.plots.grids import Grid, spread
-
-Grids = dict[str, Grid]
+from minigrad.viz.plots.grids import Grids, subsample
 
 
 def read_snapshots(
     paths: Mapping[int, Path], most: int, lay_out: Callable[[dict[str, Array]], Grids]
 ) -> tuple[dict[int, Grids], list[Path]]:
-    """The grids of at most so many files by step, and the files that were damaged or of another model."""
+    """The grids of at most `most` files by step, and the files that were damaged or of another model."""
     found: dict[int, Grids] = {}
-    for step in (steps := spread(sorted(paths), most)):
+    for step in (steps := subsample(sorted(paths), most)):
         try:
             arrays = files.section(files.read(paths[step]), "model")
-            found[step] = lay_out(
-                {path: a for path, a in arrays.items() if getattr(a, "size", 0) and a.dtype.kind == "f"}
-            )
+            floats = {path: a for path, a in arrays.items() if getattr(a, "size", 0) and a.dtype.kind == "f"}
+            found[step] = lay_out(floats)
         except MinigradError:  # damaged, or deleted this moment by a run that is under way
             continue
     newest = shapes(next(reversed(found.values()), {}))

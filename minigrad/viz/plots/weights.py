@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from minigrad.core.module import Module, walk
+from minigrad.core.module import Module, members, walk
 from minigrad.core.trees import flatten
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.viz.plots.canvas import drawing, require_matplotlib
+from minigrad.viz.plots.canvas import new_figure, require_matplotlib
 from minigrad.viz.plots.grids import as_grids, check_input_shape, colour_limit, matching
 from minigrad.viz.plots.panels import Panel, add_key, arrange, caption, title_width
 
@@ -45,7 +45,7 @@ def parameters(
 
     rest = f" {len(paths) - MOST_GRIDS} more are left out: choose with `only`." * (len(paths) > MOST_GRIDS)
     right = max(place.left + max(place.width, title_width(path, captions[path])) for path, place in places.items())
-    with drawing(max(right, 8.0 if rest else 5.2) + 2 * MARGIN, height + 3.5 * MARGIN, constrained=False) as figure:
+    with new_figure(max(right, 8.0 if rest else 5.2) + 2 * MARGIN, height + 3.5 * MARGIN, constrained=False) as figure:
         for path, place in places.items():
             moved = place._replace(left=place.left + MARGIN, top=place.top + MARGIN)
             Panel(figure, moved, path, captions[path], grids[path], limits[path])
@@ -74,5 +74,5 @@ def layer_kinds(model: Any) -> dict[str, str]:
     if not isinstance(model, Module):
         return {}
     modules = [member for _, member in walk(model) if isinstance(member, Module)]
-    holders = {id(member): module for module in reversed(modules) for _, member in module._members()}
+    holders = {id(member): module for module in reversed(modules) for member in members(module).values()}
     return {path: type(holders[id(parameter)]).__name__ for path, parameter in model.parameters().items()}

@@ -72,7 +72,7 @@ def _numbers(sample: Any) -> str:
 
 
 def _as_images(inputs: Array) -> list[str]:
-    """None unless samples are (H, W), (C, H, W) or (H, W, C). All share one scale; other than 3 channels, the first."""
+    """PNGs on one scale, if samples are (H, W), (C, H, W) or (H, W, C). Unless C is 3, only channel 0 is drawn."""
     from PIL import Image
 
     if inputs.ndim == 4:

@@ -1,4 +1,4 @@
-"""HTML in which text stays text: whatever is not `Html` already is escaped."""
+"""Building HTML. Everything that is not already `Html` is escaped."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Html(str):
 
 
 def tag(name: str, /, *children: Any, **attributes: Any) -> Html:
-    """An element. `class_` and `data_x` are `class` and `data-x`. Lists of children are flattened, and None is none."""
+    """An element. `class_` and `data_x` are `class` and `data-x`. Children are flattened, and None is skipped."""
     pairs = ((key.rstrip("_").replace("_", "-"), value) for key, value in attributes.items() if value is not None)
     opening = name + "".join(f' {key}="{escape(printable(value))}"' for key, value in pairs)
     return Html(f"<{opening}>" if name in _VOID else f"<{opening}>{_joined(children)}</{name}>")

@@ -1,4 +1,4 @@
-"""`viz.report`: one page about one or several runs, with nothing in it that must be fetched."""
+"""`viz.report`: one self-contained HTML page about one or several runs."""
 
 import base64
 import hashlib
@@ -15,10 +15,10 @@ import minigrad
 from minigrad.errors import ConfigError, DataError, FileError, MinigradError
 from minigrad.records.atomic import PathLike, as_path, write_atomic
 from minigrad.train.run.reader import MISTAKES, Run, read_run
-from minigrad.train.summary import duration, figure
+from minigrad.train.summary import duration, format_metric
 from minigrad.viz.plots.canvas import COLOURS, colour, require_matplotlib
 from minigrad.viz.plots.charts import curves_of, gradients_of
-from minigrad.viz.plots.logs import Log, as_logs, by_parameter, metric_names, real, series
+from minigrad.viz.plots.logs import History, as_logs, by_parameter, metric_names, plottable, series
 from minigrad.viz.reports.gallery import mistakes_section
 from minigrad.viz.reports.markup import Html, svg, table, tag
 from minigrad.viz.reports.slider import weights_section
@@ -89,11 +89,11 @@ def _page(runs: list[Run]) -> str:
     return f'{_START} {minigrad.__version__}">{"".join(head)}</head>{page}</html>\n'
 
 
-def _named(log: Log, index: int) -> Html:
+def _named(log: History, index: int) -> Html:
     return tag("span", tag("span", class_="swatch", style=f"background:{colour(index)}"), log.name, class_="name")
 
 
-def _scores(runs: list[Run], logs: list[Log]) -> Html:
+def _scores(runs: list[Run], logs: list[History]) -> Html:
     """One row for each run: how it ended, and the last and best value of each metric."""
     logged = {name for log in logs for epoch in log.epochs for name in epoch}
     names = [f"valid_{name}" if f"valid_{name}" in logged else name for name in metric_names(logs)]
@@ -108,17 +108,17 @@ def _scores(runs: list[Run], logs: list[Log]) -> Html:
 
 
 def _score(run: Run, name: str) -> list[Any]:
-    found = [(real(epoch[name]), epoch["epoch"]) for epoch in run.epochs if name in epoch]
+    found = [(plottable(epoch[name]), epoch["epoch"]) for epoch in run.epochs if name in epoch]
     finite = [pair for pair in found if not math.isnan(pair[0])]
     if not finite:
         return [NOTHING]
     directions = run.settings.get("higher_is_better")
     higher = isinstance(directions, dict) and directions.get(name) is True
     best, epoch = min(finite, key=lambda pair: -pair[0] if higher else pair[0])
-    return [tag("b", figure(found[-1][0])), " ", tag("small", f"best {figure(best)} in epoch {epoch}")]
+    return [tag("b", format_metric(found[-1][0])), " ", tag("small", f"best {format_metric(best)} in epoch {epoch}")]
 
 
-def _endings(runs: list[Run], logs: list[Log]) -> Iterator[Html]:
+def _endings(runs: list[Run], logs: list[History]) -> Iterator[Html]:
     for run, log in zip(runs, logs, strict=True):
         unfinished = "This run is under way or was killed, so the report is partial." * (run.status == "unfinished")
         for text in filter(None, [run.message or unfinished]):
@@ -138,7 +138,7 @@ def _as_text(value: Any) -> str:
     return str(value)
 
 
-def _differences(runs: list[Run], logs: list[Log]) -> Iterator[Html]:
+def _differences(runs: list[Run], logs: list[History]) -> Iterator[Html]:
     settings = list(map(_settings, runs))
     names = dict.fromkeys(name for each in settings for name in each if name != "started")
     if differing := [name for name in names if len({each.get(name) for each in settings}) > 1]:
@@ -154,7 +154,7 @@ def _without_common(calls: list[str]) -> list[str]:
     return [re.sub("…(, …)+", "…", call) for call in marked]
 
 
-def _about_one(run: Run, log: Log, index: int, among_others: bool) -> Iterator[Any]:
+def _about_one(run: Run, log: History, index: int, among_others: bool) -> Iterator[Any]:
     if among_others:
         yield tag("h2", _named(log, index), class_="run")
     heading = "h3" if among_others else "h2"
@@ -172,13 +172,13 @@ def _about_one(run: Run, log: Log, index: int, among_others: bool) -> Iterator[A
     yield (tag("p", f"Note: {note}", class_="note") for note in dict.fromkeys(run.notes))
 
 
-def _layers(log: Log) -> Iterable[Html]:
+def _layers(log: History) -> Iterable[Html]:
     try:
         chart = svg(gradients_of(log), "Gradient norms and update-to-weight ratios")
     except DataError:
         return [tag("p", "No gradients have been logged.", class_="missing")]
-    tables = [by_parameter(log, name)[1] for name in ("gradient_norm", "update_ratio")]
-    rows = ([path, *(text for each in tables for text in _course(each.get(path)))] for path in tables[0] | tables[1])
+    norms, ratios = (by_parameter(log, name)[1] for name in ("gradient_norm", "update_ratio"))
+    rows = ([path, *_key_values(norms.get(path)), *_key_values(ratios.get(path))] for path in norms | ratios)
     headings = ["Parameter", "Gradient norm: first", "median", "last", "Ratio: first", "median", "last"]
     meaning = (
         "The ratio is ‖update‖ / ‖weight‖ in one step. A rule of thumb is 0.001; far below, a layer hardly learns."
@@ -190,6 +190,7 @@ def _layers(log: Log) -> Iterable[Html]:
     ]
 
 
-def _course(values: Any) -> list[str]:
+def _key_values(values: Any) -> list[str]:
+    """The first, the median and the last of the finite values."""
     finite = [] if values is None else values[np.isfinite(values)]
     return [number(float(v)) for v in (finite[0], np.median(finite), finite[-1])] if len(finite) else [NOTHING] * 3

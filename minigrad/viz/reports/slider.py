@@ -2,9 +2,9 @@
 
 from minigrad.backend.arrays import Array
 from minigrad.train.run.reader import Run
-from minigrad.viz.plots.grids import LEVELS, PALETTE, Grid, as_grids, change, colour_limit, paint, spread
+from minigrad.viz.plots.grids import LEVELS, PALETTE, Grids, TileGrid, as_grids, change, colour_limit, paint, subsample
 from minigrad.viz.plots.panels import caption
-from minigrad.viz.plots.snapshots import Grids, read_snapshots
+from minigrad.viz.plots.snapshots import read_snapshots
 from minigrad.viz.reports.markup import Html, png, tag
 
 MOST_SNAPSHOTS = 16
@@ -16,14 +16,14 @@ _STATISTICS = ("running_mean", "running_var")
 
 
 def weights_section(run: Run) -> list[Html]:
-    """Snapshots and checkpoints alike. Without JavaScript, the last one shows."""
+    """The slider, over both snapshots and checkpoints. Without JavaScript, the last one is shown."""
     inputs = (run.mistakes or {}).get("input")
     counts = []
 
     def lay_out(arrays: dict[str, Array]) -> Grids:
         paths = [path for path in arrays if not path.endswith(_STATISTICS)]
         counts.append(len(paths))
-        matrices = spread([path for path in paths if arrays[path].ndim > 1], MOST_MATRICES)
+        matrices = subsample([path for path in paths if arrays[path].ndim > 1], MOST_MATRICES)
         vectors = [path for path in paths if arrays[path].ndim < 2]
         chosen = {*matrices, *(vectors if len(vectors) <= MOST_VECTORS or not matrices else [])}
         shown = [path for path in paths if path in chosen][: MOST_MATRICES + MOST_VECTORS]
@@ -54,8 +54,8 @@ def weights_section(run: Run) -> list[Html]:
     return [tag("div", bar, grids, class_="weights"), *(tag("p", note, class_="note") for note in notes)]
 
 
-def _grid(path: str, grids: list[Grid]) -> Html:
-    """Each view of it has one scale for all steps, so that growth shows."""
+def _grid(path: str, grids: list[TileGrid]) -> Html:
+    """One parameter's images. All steps share one colour scale, so that growth is visible."""
     views = {"weights": grids, "change": [change(grid, grids[0]) for grid in grids]}
     limits = {name: colour_limit(*view) for name, view in views.items()}
     captions = {name: caption(grids[0], limit=limit) for name, limit in limits.items()}

@@ -8,10 +8,11 @@ import numpy as np
 
 from minigrad import nn
 from minigrad.backend.arrays import Array, to_numpy
+from minigrad.core.trees import arrays_in
 from minigrad.nn.batch_norm import ChannelNorm
 from minigrad.nn.conv import Filters
 from minigrad.nn.pool import Pool
-from minigrad.viz.layers.recording import Visit, arrays, taped_results
+from minigrad.viz.layers.recording import Visit, taped_results
 from minigrad.viz.text import number
 
 DEAD = 0.5  # of a layer's units
@@ -33,7 +34,7 @@ ADVICE = {
 
 
 class Flag(NamedTuple):
-    """Something that deserves a look."""
+    """A possible problem in one layer."""
 
     path: str
     kind: str  # "dead", "saturated", "vanishing", "exploding" or "not finite"
@@ -41,12 +42,12 @@ class Flag(NamedTuple):
 
 
 def floats(value: Any) -> list[Array]:
-    """The floating-point arrays in a nesting, on the host."""
-    return [to_numpy(array) for array in arrays(value) if array.dtype.kind == "f"]
+    """The floating-point arrays in a tree, on the host."""
+    return [to_numpy(array) for array in arrays_in(value) if array.dtype.kind == "f"]
 
 
 def norm(value: Any) -> float | None:
-    """Of all floats in a nesting together. None if it has none."""
+    """The L2 norm of all the floats in a tree. None if it has none."""
     found = floats(value)
     return math.sqrt(sum(np.square(array, dtype=np.float64).sum() for array in found)) if found else None
 
@@ -61,15 +62,15 @@ def diagnose(root: Visit) -> dict[Visit, list[Flag]]:
         elif isinstance(visit.module, nn.Linear | nn.LayerNorm | nn.Embedding):
             channels_first = False
         found[visit] = [*_of_activations(visit, channels_first), *_of_gradient(visit, at_loss)]
-    if spoiled := _first_not_finite(root):
-        found[spoiled[0]].append(("not finite", spoiled[1]))
+    if first := _first_not_finite(root):
+        found[first[0]].append(("not finite", first[1]))
     return {visit: [Flag(visit.path, *flag) for flag in dict.fromkeys(flags)] for visit, flags in found.items()}
 
 
 def _of_activations(visit: Visit, channels_first: bool) -> Iterator[tuple[str, str]]:
     outputs = [(name, visit.y) for kind, name in _NAMES.items() if isinstance(visit.module, kind)]
     if isinstance(visit.module, nn.RNN):
-        outputs.append((visit.module.nonlinearity, arrays(visit.y)[0]))
+        outputs.append((visit.module.nonlinearity, arrays_in(visit.y)[0]))
     for result in taped_results(visit):
         assert result.step is not None
         is_relu = result.op == "maximum" and any(np.isscalar(arg) and arg == 0 for arg in result.step.args)
@@ -93,7 +94,7 @@ def _of_gradient(visit: Visit, at_loss: float | None) -> Iterator[tuple[str, str
     learns = any(hasattr(grad, "shape") for grad in visit.grads.values()) and not isinstance(visit.module, nn.Wrapper)
     if not learns or not at_loss or not math.isfinite(at_loss):
         return
-    # An nn.Taped or a recurrent layer is deep in itself: the gradient may be whole at its output and gone at its input.
+    # An nn.Taped or a recurrent layer has many steps inside, so the gradient at its input is checked too.
     deep = isinstance(visit.module, nn.Taped | nn.RNN | nn.GRU | nn.LSTM)
     for name, gradient in [("dy", visit.dy), ("dx", visit.dx)][: 1 + deep]:
         if (size := norm(gradient)) is None:
@@ -106,9 +107,10 @@ def _of_gradient(visit: Visit, at_loss: float | None) -> Iterator[tuple[str, str
 
 
 def _first_not_finite(root: Visit) -> tuple[Visit, str] | None:
-    def spoiled(made: Any, given: Any = None) -> bool:
-        handed_on = set(map(id, arrays(given)))  # such as a mask of −inf
-        return not all(np.isfinite(a).all() for a in floats([a for a in arrays(made) if id(a) not in handed_on]))
+    def not_finite(made: Any, given: Any = None) -> bool:
+        passed_through = set(map(id, arrays_in(given)))  # such as a mask of −inf
+        new = [array for array in arrays_in(made) if id(array) not in passed_through]
+        return not all(np.isfinite(array).all() for array in floats(new))
 
     def finished(visit: Visit, backward: bool) -> Iterator[Visit]:
         for child in reversed(visit.children) if backward else visit.children:
@@ -118,11 +120,11 @@ def _first_not_finite(root: Visit) -> tuple[Visit, str] | None:
     if any(np.isnan(array).any() for array in floats(root.x)):
         return root, "The input holds NaN."
     for visit in finished(root, backward=False):
-        if spoiled(visit.y, visit.x):
+        if not_finite(visit.y, visit.x):
             return visit, "Its output is the first that holds NaN or infinity."
-    if spoiled(root.dy):
+    if not_finite(root.dy):
         return root, "The output is finite, but the gradient of the loss is not. Check the target."
     for visit in finished(root, backward=True):
-        if spoiled((visit.dx, visit.grads)):
+        if not_finite((visit.dx, visit.grads)):
             return visit, "Its gradients are the first that hold NaN or infinity."
     return None

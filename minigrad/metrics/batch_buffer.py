@@ -1,4 +1,4 @@
-"""Feeding metrics many small batches at once. Beside a small model's step, each NumPy call is a cost that shows."""
+"""Feeding metrics many small batches at once. With a small model, the overhead of their NumPy calls matters."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array
-from minigrad.metrics.base import Pooled
+from minigrad.metrics.base import MergeableMetric
 
 MOST_BATCHES = 32
 LARGEST_OUTPUT = 2**13  # numbers; for more, the copy costs more than the calls
 
 
-class Backlog:
-    """Holds batches back only if every metric counts in whole numbers, which no regrouping can change by a bit."""
+class BatchBuffer:
+    """Collects batches, but only if every metric counts in integers, so that the result is exactly the same."""
 
-    def __init__(self, metrics: Sequence[Pooled]) -> None:
+    def __init__(self, metrics: Sequence[MergeableMetric]) -> None:
         self.metrics = metrics
-        self._allowed = all(metric._counts_rows for metric in metrics)
+        self._allowed = all(metric._can_concatenate for metric in metrics)
         self._layout: Any = None
         self._waiting: list[tuple[Array, Array]] = []
 
@@ -28,7 +28,7 @@ class Backlog:
             self._waiting.append((output.copy(), target.copy()))  # a generator may fill the same arrays again
             if len(self._waiting) == MOST_BATCHES:
                 self.flush()
-        else:  # the first of its kind goes straight in, so that a shape that does not fit is refused at once
+        else:  # the first batch of a new shape is not delayed, so that a wrong shape raises at once
             self.flush()
             self._layout = layout
             self._update(output, target)
