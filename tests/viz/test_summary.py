@@ -7,6 +7,7 @@ import pytest
 import minigrad as mg
 from minigrad import losses, nn
 from minigrad.autodiff import functional
+from minigrad.core.trees import map_leaves
 from tests.nn.test_contract import CASES, KINDS
 from tests.viz.models import HOSTILE, MODELS, cnn, mlp, transformer
 
@@ -28,7 +29,7 @@ def test_shapes_counts_flops_and_rates(backend, rng):
 @pytest.mark.parametrize("case", CASES, ids=[kind.__name__ for kind in KINDS])
 def test_every_module_can_be_summarised_explained_and_profiled(case, rng):
     def squares(y, _):
-        dy = mg.operands.map_leaves(lambda a: a if getattr(a, "dtype", None) == np.float32 else None, y)
+        dy = map_leaves(lambda a: a if getattr(a, "dtype", None) == np.float32 else None, y)
         return 0.0, dy
 
     with mg.use_backend("numpy"):
