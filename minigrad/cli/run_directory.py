@@ -19,11 +19,11 @@ from minigrad import checkpoint, random
 from minigrad.cli import networks
 from minigrad.cli.options import print_notes
 from minigrad.core.module import Module
-from minigrad.data.opening import reading
 from minigrad.data.tables.features import width
 from minigrad.data.targets import output_count
 from minigrad.errors import FileError, MissingFileError
 from minigrad.records.atomic import PathLike, as_path, atomic_file, write_atomic
+from minigrad.records.files import reading
 from minigrad.train.run import reader
 
 FORMAT, VERSION = "minigrad-model", 1

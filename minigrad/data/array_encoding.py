@@ -1,4 +1,4 @@
-"""Scaling arrays and their labels for a network. Statistics are gathered piece by piece, so data can stay on disk."""
+"""Scaling arrays and their labels for a network. Statistics are gathered in chunks, so data can stay on disk."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from minigrad.errors import DataError
 
 Inputs: TypeAlias = dict[str, Any]
 
-PIECE_NUMBERS = 2**19
+CHUNK_SIZE = 2**19
 CHANNELS = (1, 3, 4)
 
 
@@ -27,14 +27,14 @@ class Moments(NamedTuple):
     high: float
 
 
-def pieces(array: Any, name: str) -> Iterator[np.ndarray]:
-    """An array a few megabytes at a time, checked for numbers that would spoil a training."""
-    step = max(1, PIECE_NUMBERS // math.prod(array.shape[1:]))
+def _chunks(array: Any, name: str) -> Iterator[np.ndarray]:
+    """An array a few megabytes at a time, checked for NaN and for numbers too large for float32 arithmetic."""
+    step = max(1, CHUNK_SIZE // math.prod(array.shape[1:]))
     for start in range(0, array.shape[0], step):
-        piece = np.asarray(array[start : start + step])
-        if piece.dtype.kind == "f" and not (usable := np.abs(piece) < np.float64(LARGEST)).all():
-            raise DataError(f"The array {name!r} holds {piece[~usable][0]}. Replace such values, or drop their rows.")
-        yield piece
+        chunk = np.asarray(array[start : start + step])
+        if chunk.dtype.kind == "f" and not (usable := np.abs(chunk) < np.float64(LARGEST)).all():
+            raise DataError(f"The array {name!r} holds {chunk[~usable][0]}. Replace such values, or drop their rows.")
+        yield chunk
 
 
 def _moments(parts: Iterator[np.ndarray]) -> Moments:
@@ -54,15 +54,19 @@ def _moments(parts: Iterator[np.ndarray]) -> Moments:
 def fit_inputs(x: Any, name: str, scaling: bool = True) -> Inputs:
     """Describe an array of inputs. Images become (C, H, W); each channel or feature gets mean 0 and deviation 1."""
     shape = list(x.shape[1:])
-    if x.dtype.kind not in "biuf" or 0 in shape:
-        raise DataError(f"The inputs must be real numbers, but {name!r} holds {x.dtype} in shape {x.shape}.")
     channels_last = scaling and len(shape) == 3 and shape[2] in CHANNELS and shape[0] not in CHANNELS
     if scaling:
         shape = [shape[2], *shape[:2]] if channels_last else [1, *shape] if len(shape) == 2 else shape
     inputs: Inputs = {"kind": "array", "name": name, "shape": shape or [1]}
-    found = _moments(_arrange(inputs, piece) for piece in pieces(x, name))
+    found = _input_moments(inputs, x, name)
     inputs |= {"low": found.low, "high": found.high, "mean": None, "std": None}
     return inputs | {"mean": found.mean.tolist(), "std": found.std.tolist()} if scaling else inputs
+
+
+def _input_moments(inputs: Inputs, x: Any, name: str) -> Moments:
+    if x.dtype.kind not in "biuf" or 0 in x.shape or not x.shape:
+        raise DataError(f"The inputs must be real numbers, but {name!r} holds {x.dtype} in shape {x.shape}.")
+    return _moments(_arrange(inputs, chunk) for chunk in _chunks(x, name))
 
 
 def _arrange(inputs: Inputs, x: np.ndarray) -> np.ndarray:
@@ -79,9 +83,7 @@ def _arrange(inputs: Inputs, x: np.ndarray) -> np.ndarray:
 
 def check_inputs(inputs: Inputs, x: Any, name: str, notes: list[str]) -> None:
     """Refuse new inputs that do not fit, and note values on another scale than the model knows."""
-    if x.dtype.kind not in "biuf" or 0 in x.shape or not x.shape:
-        raise DataError(f"The inputs must be real numbers, but {name!r} holds {x.dtype} in shape {x.shape}.")
-    found, low, high = _moments(_arrange(inputs, piece) for piece in pieces(x, name)), inputs["low"], inputs["high"]
+    found, low, high = _input_moments(inputs, x, name), inputs["low"], inputs["high"]
     ranges = f"{name!r} lies from {found.low:g} to {found.high:g}, but the model was trained on {low:g} to {high:g}"
     if len(inputs["shape"]) == 3 and high <= 1 and found.high > 2:
         raise DataError(f"{ranges}. Divide the pixels by their largest value.")
@@ -123,24 +125,24 @@ def fit_target(parts: list[Any], name: str, task: str | None) -> Target:
     numeric, several = y.dtype.kind in "biuf", math.prod(y.shape[1:]) != 1
     if len(y.shape) > 2 or 0 in y.shape or y.dtype.kind not in "biufOSU":
         raise DataError(f"The targets must be labels or rows of numbers, but {name!r} holds {y.dtype} in {y.shape}.")
-    if task != "regression" and (not several or all(map(_is_one_hot, pieces(y, name)))):
+    if task != "regression" and (not several or all(map(_is_one_hot, _chunks(y, name)))):
         distinct: set[Any] = set()
-        for piece in (piece for part in parts for piece in pieces(part, name)):
-            if len(distinct) <= targets.MOST_CLASSES:
-                distinct.update(np.unique(_labels(piece))[: targets.MOST_CLASSES + 1].tolist())
+        for chunk in (chunk for part in parts for chunk in _chunks(part, name)):
+            if len(distinct) <= targets.MAX_CLASSES:
+                distinct.update(np.unique(_labels(chunk))[: targets.MAX_CLASSES + 1].tolist())
         if task or several or not numeric or _are_labels(np.array(sorted(distinct), float), y):
-            return targets.classes_target(name, list(dict.fromkeys(map(_label_name, sorted(distinct)))))
+            return targets.classification_target(name, list(dict.fromkeys(map(_label_name, sorted(distinct)))))
     if task == "classification" or not numeric:
         needs = "one label a row, or one-hot rows" if task == "classification" or several else "numbers"
         raise DataError(f"This task needs {needs}, but {name!r} holds {y.dtype} in shape {y.shape}.")
-    found = _moments(piece.reshape(len(piece), -1) for piece in pieces(y, name))
-    return targets.numbers_target(name, found.mean, found.std)
+    found = _moments(chunk.reshape(len(chunk), -1) for chunk in _chunks(y, name))
+    return targets.regression_target(name, found.mean, found.std)
 
 
 def _are_labels(distinct: np.ndarray, y: Any) -> bool:
     """In an array, integers 0, 1, 2, ... without a gap are labels even where they are many."""
     numbered = y.dtype.kind in "iu" and np.array_equal(distinct, np.arange(len(distinct)))
-    repeated = len(distinct) <= min(targets.MOST_CLASSES, y.shape[0] / 4)
+    repeated = len(distinct) <= min(targets.MAX_CLASSES, y.shape[0] / 4)
     return (numbered and repeated) or targets.looks_like_classes(distinct, y.shape[0])
 
 
@@ -150,9 +152,9 @@ def encode_targets(target: Target, y: np.ndarray) -> np.ndarray:
         if y.dtype.kind not in "biuf" or math.prod(y.shape[1:]) != targets.output_count(target):
             raise DataError(f"The model predicts {len(target['mean'])} number(s) a row, not {y.dtype} in {y.shape}.")
         return targets.scale(target, y)
-    distinct, places = np.unique(_labels(y), return_inverse=True)
+    distinct, inverse = np.unique(_labels(y), return_inverse=True)
     names = list(map(_label_name, distinct.tolist()))
-    numbers = targets.class_numbers(target, names)
+    numbers = targets.class_indices(target, names)
     if (numbers < 0).any():
         raise DataError(f"The label {names[numbers.argmin()]!r} is none of the classes {some(target['classes'])}.")
-    return numbers[places]
+    return numbers[inverse]

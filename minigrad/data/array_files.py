@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.data.opening import reading
 from minigrad.errors import DataError
 from minigrad.records.atomic import PathLike, as_path
+from minigrad.records.files import reading
 
-MOST_NPZ_BYTES = 4 * 2**30
+MAX_NPZ_BYTES = 4 * 2**30
 
 
 def read_npz(path: PathLike) -> dict[str, np.ndarray]:
     """The arrays of an .npz file by name, in memory. Pickled objects are refused."""
-    faults = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError)
-    with reading(path, "an .npz file", *faults) as file, zipfile.ZipFile(file) as archive:
+    errors = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError)
+    with reading(path, "an .npz file", *errors) as file, zipfile.ZipFile(file) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        if sum(member.file_size for member in members) > MOST_NPZ_BYTES:
+        if sum(member.file_size for member in members) > MAX_NPZ_BYTES:
             raise DataError(
-                f"{path} unpacks to more than the limit of {MOST_NPZ_BYTES >> 30} GiB. "
+                f"{path} unpacks to more than the limit of {MAX_NPZ_BYTES >> 30} GiB. "
                 "Save it as HDF5, which is read piece by piece."
             )
         return {

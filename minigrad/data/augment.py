@@ -52,9 +52,9 @@ class RandomErase:
         return xp(x).where(erased, x.dtype.type(0), x)
 
     def _span(self, images: int, length: int, rng: np.random.Generator) -> Array:
-        """(B, length): True on `size` neighbouring places."""
-        places = np.arange(length) - rng.integers(0, max(1, length - self.size + 1), (images, 1))
-        return (places >= 0) & (places < self.size)
+        """(B, length): True on `size` consecutive pixels."""
+        offsets = np.arange(length) - rng.integers(0, max(1, length - self.size + 1), (images, 1))
+        return (offsets >= 0) & (offsets < self.size)
 
 
 def _check_images(owner: object, x: Array) -> None:

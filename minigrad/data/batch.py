@@ -10,7 +10,7 @@ from minigrad.errors import DataError
 
 
 def map_arrays(function: Callable[..., Any], *batches: Any) -> Any:
-    """Call `function` on the arrays that stand at the same place in each batch, and keep the structure."""
+    """Call `function` on the arrays at the same position in each batch, and keep the structure."""
     first = batches[0]
     if isinstance(first, tuple):
         items = [map_arrays(function, *group) for group in zip(*batches, strict=True)]
@@ -29,7 +29,7 @@ def arrays_of(batch: Any) -> list[Any]:
 
 def take(batch: Any, rows: Any) -> Any:
     """Some rows of every array: a slice gives views, an array of row numbers gives copies."""
-    if type(batch) is tuple and len(batch) == 2 and type(batch[0]) is type(batch[1]) is np.ndarray:  # once a step
+    if type(batch) is tuple and len(batch) == 2 and type(batch[0]) is type(batch[1]) is np.ndarray:  # the usual (x, y)
         return _rows_of(batch[0], rows), _rows_of(batch[1], rows)
     return map_arrays(lambda array: _rows_of(array, rows), batch)
 

@@ -23,8 +23,8 @@ class Dataset(NamedTuple):
     classes: list[str]
 
 
-class Published(NamedTuple):
-    """A data set of four IDX files."""
+class IdxSource(NamedTuple):
+    """Where to find a data set of four IDX files."""
 
     name: str
     torchvision_name: str
@@ -34,7 +34,7 @@ class Published(NamedTuple):
     package: str | None = None
 
 
-FASHION_MNIST = Published(
+FASHION_MNIST = IdxSource(
     "fashion-mnist",
     "FashionMNIST",
     ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
@@ -50,7 +50,7 @@ FASHION_MNIST = Published(
     ),
     "dataset-fashion-mnist",
 )
-MNIST = Published(
+MNIST = IdxSource(
     "mnist",
     "MNIST",
     tuple("0123456789"),
@@ -94,9 +94,9 @@ def cache_folder() -> Path:
     return as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "minigrad" / "datasets"
 
 
-def _load(published: Published, data_dir: PathLike | None) -> Dataset:
-    paths = _locate(published, data_dir)
-    classes = list(published.classes)
+def _load(source: IdxSource, data_dir: PathLike | None) -> Dataset:
+    paths = _locate(source, data_dir)
+    classes = list(source.classes)
     return Dataset(_pair(paths[0], paths[1], len(classes)), _pair(paths[2], paths[3], len(classes)), classes)
 
 
@@ -117,38 +117,38 @@ def _pair(images_path: Path, labels_path: Path, classes: int) -> tuple[np.ndarra
     return np.divide(images[:, None], 255, dtype=np.float32), labels.astype(np.int64)
 
 
-def _present(folder: Path) -> dict[str, Path]:
-    """Those of the four files that a folder has, packed or not."""
+def _files_in(folder: Path) -> dict[str, Path]:
+    """Those of the four files that a folder has, gzipped or not."""
     names = {stem: (stem, f"{stem}.gz", stem.replace("-idx", ".idx")) for stem in FILES}
     return {stem: folder / name for stem in FILES for name in reversed(names[stem]) if (folder / name).is_file()}
 
 
-def _locate(published: Published, data_dir: PathLike | None) -> list[Path]:
-    cache = cache_folder() / published.name
+def _locate(source: IdxSource, data_dir: PathLike | None) -> list[Path]:
+    cache = cache_folder() / source.name
     root = None if data_dir is None else as_path(data_dir)
-    given = [root / published.name, root / published.torchvision_name / "raw", root] if root else []
-    for folder in [*given, SYSTEM_FOLDER / published.name, cache]:
-        found = _present(folder)
+    given = [root / source.name, root / source.torchvision_name / "raw", root] if root else []
+    for folder in [*given, SYSTEM_FOLDER / source.name, cache]:
+        found = _files_in(folder)
         if len(found) == len(FILES):
             return list(found.values())
-        if found and folder == root:  # the user's own files must not be passed over for others
+        if found and folder == root:  # never fall back from the user's own files to others
             raise MissingFileError(f"{folder} lacks {', '.join(stem for stem in FILES if stem not in found)}.")
-    return _download(published, given[0] if given else cache)
+    return _download(source, given[0] if given else cache)
 
 
-def _download(published: Published, folder: Path) -> list[Path]:
+def _download(source: IdxSource, folder: Path) -> list[Path]:
     from minigrad.data.download import download
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for stem, checksum in zip(FILES, published.checksums, strict=True):
-            if stem not in _present(folder):
-                download(published.mirrors, folder / f"{stem}.gz", checksum)
+        for stem, checksum in zip(FILES, source.checksums, strict=True):
+            if stem not in _files_in(folder):
+                download(source.mirrors, folder / f"{stem}.gz", checksum)
     except (DataError, OSError) as error:
-        package = f"run `sudo apt install {published.package}`, or " if published.package else ""
+        package = f"run `sudo apt install {source.package}`, or " if source.package else ""
         raise MissingFileError(
-            f"{published.name} is not on this machine, and downloading it failed ({error}).\n"
-            f"To get it, {package}fetch {', '.join(f'{stem}.gz' for stem in FILES)} from {published.mirrors[0]}/ "
+            f"{source.name} is not on this machine, and downloading it failed ({error}).\n"
+            f"To get it, {package}fetch {', '.join(f'{stem}.gz' for stem in FILES)} from {source.mirrors[0]}/ "
             f"and put them in {folder} or in a folder that you pass as --data-dir. `digits` needs no download."
         ) from error
-    return list(_present(folder).values())
+    return list(_files_in(folder).values())

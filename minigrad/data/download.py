@@ -14,7 +14,7 @@ from minigrad.errors import DataError
 from minigrad.records.atomic import atomic_file
 
 TIMEOUT_SECONDS = 20
-MOST_BYTES = 256 * 2**20
+MAX_BYTES = 256 * 2**20
 
 
 def download(mirrors: Sequence[str], path: Path, checksum: str) -> None:
@@ -47,7 +47,7 @@ def _fetch(url: str, file: BinaryIO, checksum: str) -> None:
                 digest.update(piece)
                 file.write(piece)
                 progress.advance(task, len(piece))
-                if file.tell() > MOST_BYTES:
+                if file.tell() > MAX_BYTES:
                     raise OSError("the answer is far larger than the file")
     except (OSError, http.client.HTTPException) as error:
         raise DataError(str(getattr(error, "reason", error))) from error

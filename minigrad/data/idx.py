@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.data.opening import reading
 from minigrad.errors import DataError, FileError
 from minigrad.records.atomic import PathLike
+from minigrad.records.files import reading
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-MOST_BYTES = 4 * 2**30
+MAX_BYTES = 4 * 2**30
 
 
 def read_idx(path: PathLike) -> np.ndarray:
@@ -24,8 +24,8 @@ def read_idx(path: PathLike) -> np.ndarray:
         stream: Any = gzip.GzipFile(fileobj=file) if zipped else file
         dtype, shape = _header(stream, path)
         size = math.prod(shape) * dtype.itemsize
-        if size > MOST_BYTES:
-            raise DataError(f"{path} claims the shape {shape}, past the limit of {MOST_BYTES >> 30} GiB for IDX.")
+        if size > MAX_BYTES:
+            raise DataError(f"{path} claims the shape {shape}, past the limit of {MAX_BYTES >> 30} GiB for IDX.")
         values = np.empty(size, np.uint8)
         found = stream.readinto(values)
         if found < size:

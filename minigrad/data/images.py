@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from minigrad.core.arguments import whole_number
-from minigrad.data.opening import reading
 from minigrad.errors import ConfigError, DataError, MissingFileError, import_extra
 from minigrad.records.atomic import PathLike, as_path
+from minigrad.records.files import reading
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-MOST_PIXELS = 80_000_000
-PROBES = 64  # how many images decide between grey and colour
+MAX_PIXELS = 80_000_000
+SAMPLED = 64  # how many images are looked at to decide between grey and colour
 
 
 class ImageFolder:
@@ -39,8 +39,8 @@ class ImageFolder:
         if channels not in (None, 1, 3):
             raise ConfigError(f"ImageFolder needs channels to be 1 or 3, not {channels!r}.")
         if channels is None:
-            probes = self.paths[:: max(1, len(self.paths) // PROBES)]
-            channels = 1 if all(_is_grey(_open(path, (PROBES, PROBES))) for path in probes) else 3
+            sample = self.paths[:: max(1, len(self.paths) // SAMPLED)]
+            channels = 1 if all(_is_grey(_open(path, (SAMPLED, SAMPLED))) for path in sample) else 3
         sides = (
             _open(self.paths[0]).size[::-1] if size is None else size if isinstance(size, Sequence) else (size, size)
         )
@@ -91,8 +91,8 @@ def _open(path: Path, enough: tuple[int, int] | None = None) -> Any:
             image = pillow.open(file)
         except pillow.UnidentifiedImageError as error:
             raise OSError("its format is unknown") from error
-        if image.width * image.height > MOST_PIXELS:
-            raise DataError(f"{path} has {image.width} × {image.height} pixels, past the limit of {MOST_PIXELS:,}.")
+        if image.width * image.height > MAX_PIXELS:
+            raise DataError(f"{path} has {image.width} × {image.height} pixels, past the limit of {MAX_PIXELS:,}.")
         image.draft(None, enough)
         image = import_extra("PIL.ImageOps", "images", "Reading images").exif_transpose(image)
     if image.mode.startswith("I"):  # 16 bits, which Pillow would clip at 255

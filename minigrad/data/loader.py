@@ -11,7 +11,7 @@ from minigrad.backend.choice import get_backend
 from minigrad.core.arguments import whole_number
 from minigrad.data.batch import arrays_of, map_arrays, stack, take
 from minigrad.data.prefetch import prefetched
-from minigrad.data.sources import Collate, InMemory, Pass, source_of
+from minigrad.data.sources import Collate, InMemory, Sampler, source_of
 from minigrad.errors import ConfigError, InputTypeError
 
 Augmentation: TypeAlias = Callable[[Array, np.random.Generator], Array]
@@ -22,7 +22,7 @@ PREFETCH = 2
 class Loader:
     """Cuts data into batches. Each batch is a pure function of the seed, the epoch and its number.
 
-    So a run can resume inside an epoch, and several processes can share each batch without talking.
+    So a run can resume inside an epoch, and several processes can split each batch without communicating.
 
     Args:
         data: An array, or a tuple or dict of arrays, in memory, memory-mapped or in HDF5. Or samples: an object
@@ -81,7 +81,7 @@ class Loader:
             whole_number(self, name, value, least=0)
         whole_number(self, "ranks", ranks, least=rank + 1)
         key = int(np.random.SeedSequence((self.seed, epoch)).generate_state(1, np.uint64)[0])
-        batches = self._prepared(Pass(self.batch_size, start, self.shuffle, key, rank, ranks))
+        batches = self._prepared(Sampler(self.batch_size, start, self.shuffle, key, rank, ranks))
 
         resident = isinstance(self._source, InMemory) and self._source.resident()
         ahead = (0 if resident else PREFETCH) if self.prefetch is None else self.prefetch
@@ -92,27 +92,26 @@ class Loader:
             batches = (map_arrays(_upload, batch) for batch in batches)
         return batches
 
-    def _prepared(self, plan: Pass) -> Generator[Any, None, None]:
-        # Random draws for a whole batch cannot depend on how it is shared out, so these are made whole, then cut.
+    def _prepared(self, sampler: Sampler) -> Generator[Any, None, None]:
+        # Augmentation must not depend on the number of ranks, so each rank augments the whole batch, then slices it.
         whole = bool(self.augment) or (self.drop_last and self._source.rows is None)
         stop = len(self) if self._source.rows else None
-        batches = self._source.batches(plan._replace(rank=0, ranks=1) if whole else plan)
-        for number, batch in enumerate(batches, plan.start):
+        batches = self._source.batches(sampler._replace(rank=0, ranks=1) if whole else sampler)
+        for number, batch in enumerate(batches, sampler.start):
             if stop is not None and number >= stop:
                 return
             if whole:
                 rows = len(arrays_of(batch)[0])
                 if self.drop_last and rows < self.batch_size:
                     return
-                batch = take(self._augmented(batch, np.random.default_rng((plan.key, number, 1))), plan.share(0, rows))
+                batch = take(self._augmented(batch, (sampler.key, number, 1)), sampler.shard(rows))
             yield batch if self.transform is None else self.transform(batch)
 
-    def _augmented(self, batch: Any, rng: np.random.Generator) -> Any:
-        x, *others = arrays_of(batch)
+    def _augmented(self, batch: Any, seed: tuple[int, ...]) -> Any:
+        arrays, rng = arrays_of(batch), np.random.default_rng(seed)
         for augmentation in self.augment:
-            x = augmentation(x, rng)
-        arrays = iter([x, *others])
-        return map_arrays(lambda _: next(arrays), batch)
+            arrays[0] = augmentation(arrays[0], rng)
+        return map_arrays(lambda _: arrays.pop(0), batch)
 
 
 def _upload(item: Any) -> Any:

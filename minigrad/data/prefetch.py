@@ -10,17 +10,13 @@ _END = object()
 
 
 def prefetched(items: Iterator[Any], ahead: int) -> Generator[Any, None, None]:
-    """The same items in the same order, made up to `ahead` early. An error arrives where its item would have."""
-    context = contextvars.copy_context()  # holds the backend in force
-
-    def advance() -> Any:
-        return context.run(lambda: next(items, _END))
-
+    """The same items in the same order, computed up to `ahead` in advance. An error is raised in its turn."""
+    context = contextvars.copy_context()  # holds the current backend
     worker = ThreadPoolExecutor(1, thread_name_prefix="minigrad-prefetch")
     try:
-        coming = deque(worker.submit(advance) for _ in range(ahead))
-        while (item := coming.popleft().result()) is not _END:
-            coming.append(worker.submit(advance))
+        pending = deque(worker.submit(context.run, next, items, _END) for _ in range(ahead))
+        while (item := pending.popleft().result()) is not _END:
+            pending.append(worker.submit(context.run, next, items, _END))
             yield item
     finally:
         worker.shutdown(cancel_futures=True)

@@ -24,8 +24,14 @@ SHUFFLE_BUFFER = 4096  # how many samples of an iterable are shuffled together
 Collate = Callable[[Sequence[Any]], Any]
 
 
-class Pass(NamedTuple):
-    """One pass over the data, or the rest of one."""
+def shard(first: int, last: int, rank: int, ranks: int) -> slice:
+    """A rank's part of the batch that holds the rows from `first` up to `last`."""
+    rows = last - first
+    return slice(last - rows * (ranks - rank) // ranks, last - rows * (ranks - rank - 1) // ranks)
+
+
+class Sampler(NamedTuple):
+    """The order of one epoch, and this rank's part of each of its batches."""
 
     batch_size: int
     start: int  # the number of the first batch
@@ -34,18 +40,17 @@ class Pass(NamedTuple):
     rank: int = 0
     ranks: int = 1
 
-    def share(self, first: int, last: int) -> slice:
-        """This rank's part of the batch that holds the rows from `first` up to `last`."""
-        rows, ranks = last - first, self.ranks
-        return slice(last - rows * (ranks - self.rank) // ranks, last - rows * (ranks - self.rank - 1) // ranks)
+    def shard(self, rows: int) -> slice:
+        """This rank's part of one batch of `rows` rows."""
+        return shard(0, rows, self.rank, self.ranks)
 
-    def shares(self, rows: int) -> Iterator[slice]:
-        """This rank's part of each batch, as places in the epoch's order."""
-        firsts = range(self.start * self.batch_size, rows, self.batch_size)
-        return map(slice if self.ranks == 1 else self.share, firsts, itertools.chain(firsts[1:], [rows]))
+    def shards(self, rows: int) -> Iterator[slice]:
+        """This rank's part of each batch of an epoch of `rows` rows, as positions in the epoch's order."""
+        for first in range(self.start * self.batch_size, rows, self.batch_size):
+            yield shard(first, min(first + self.batch_size, rows), self.rank, self.ranks)
 
     def order(self, count: int, window: int = 0) -> np.ndarray:
-        """The numbers below `count`, shuffled if this pass is."""
+        """The numbers below `count`, permuted if `shuffle` is set."""
         return np.random.default_rng((self.key, window)).permutation(count) if self.shuffle else np.arange(count)
 
 
@@ -58,7 +63,7 @@ class InMemory:
         self._on_device: Any = None
 
     def resident(self) -> bool:
-        """Whether the batches are made on the device that trains. Uploads the arrays at first, if they fit."""
+        """Whether the batches are made on the device that trains. The first call uploads the arrays, if they fit."""
         if get_backend() != "cuda":
             return True
         if self._on_device is None:
@@ -68,55 +73,55 @@ class InMemory:
                 self._on_device = map_arrays(asarray, self.arrays)
         return self._on_device is not None
 
-    def batches(self, plan: Pass) -> Iterator[Any]:
+    def batches(self, sampler: Sampler) -> Iterator[Any]:
         on_device = get_backend() == "cuda" and self._on_device is not None
         arrays = self._on_device if on_device else map_arrays(to_numpy, self.arrays)
-        order = beside(plan.order(self.rows), arrays_of(arrays)[0]) if plan.shuffle else None
-        for share in plan.shares(self.rows):
-            yield take(arrays, share if order is None else order[share])
+        order = beside(sampler.order(self.rows), arrays_of(arrays)[0]) if sampler.shuffle else None
+        for rows in sampler.shards(self.rows):
+            yield take(arrays, rows if order is None else order[rows])
 
 
 class OnDisk:
     """Memory maps and HDF5 datasets, read through a window of fixed size.
 
     Reading single rows at random would seek, or unpack a compressed chunk, for each one. So the shuffle has two
-    levels: short blocks of neighbouring rows are dealt to windows at random, and each window's rows are shuffled.
+    levels: short blocks of neighbouring rows are assigned to windows at random, and each window's rows are shuffled.
     """
 
     def __init__(self, arrays: Any) -> None:
         self.arrays = arrays
         self.rows: int = common_rows(arrays)
         row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays_of(arrays))
-        # The 8 bytes are a row's place in the shuffled order.
+        # The 8 bytes are a row's index in the shuffled order.
         window = max(1, WINDOW_BYTES // (row_bytes + 8))
         chunk = (getattr(max(arrays_of(arrays), key=lambda array: math.prod(array.shape)), "chunks", None) or (1,))[0]
         self.block = self.rows if self.rows <= window else max(1, window // BLOCKS_IN_WINDOW, min(chunk, window // 32))
         self.blocks_in_window = window // self.block
 
-    def batches(self, plan: Pass) -> Iterator[Any]:
+    def batches(self, sampler: Sampler) -> Iterator[Any]:
         pieces, filled = [], 0
-        for window, order in self._windows(plan):
+        for window, order in self._windows(sampler):
             while len(order):
-                rows, order = np.split(order, [plan.batch_size - filled])
+                rows, order = np.split(order, [sampler.batch_size - filled])
                 pieces.append(take(window, rows))
                 filled += len(rows)
-                if filled == plan.batch_size:
-                    yield take(concatenate(pieces), plan.share(0, filled))
+                if filled == sampler.batch_size:
+                    yield take(concatenate(pieces), sampler.shard(filled))
                     pieces, filled = [], 0
             del window  # before the next one is read
         if pieces:
-            yield take(concatenate(pieces), plan.share(0, filled))
+            yield take(concatenate(pieces), sampler.shard(filled))
 
-    def _windows(self, plan: Pass) -> Iterator[tuple[Any, np.ndarray]]:
+    def _windows(self, sampler: Sampler) -> Iterator[tuple[Any, np.ndarray]]:
         """Each window that is still to come, and the order of its unused rows."""
-        starts = self.block * plan.order(math.ceil(self.rows / self.block), window=self.rows)
-        skip = plan.start * plan.batch_size
+        starts = self.block * sampler.order(math.ceil(self.rows / self.block), window=self.rows)
+        skip = sampler.start * sampler.batch_size
         for number, first in enumerate(range(0, len(starts), self.blocks_in_window)):
             chosen = sorted(starts[first : first + self.blocks_in_window].tolist())
             blocks = [slice(start, min(start + self.block, self.rows)) for start in chosen]
             count = sum(block.stop - block.start for block in blocks)
             if skip < count:
-                yield self._read(blocks, count), plan.order(count, number)[skip:]
+                yield self._read(blocks, count), sampler.order(count, number)[skip:]
             skip = max(0, skip - count)
 
     def _read(self, blocks: list[slice], count: int) -> Any:
@@ -140,11 +145,11 @@ class Indexable:
         if not self.rows:
             raise DataError("The data set has no samples.")
 
-    def batches(self, plan: Pass) -> Iterator[Any]:
-        order = plan.order(self.rows) if plan.shuffle else range(self.rows)
-        for share in plan.shares(self.rows):
-            samples = [self._sample(int(row), plan.key) for row in order[share]]
-            yield self.collate(samples) if samples else take(self.collate([self._sample(0, plan.key)]), slice(0))
+    def batches(self, sampler: Sampler) -> Iterator[Any]:
+        order = sampler.order(self.rows) if sampler.shuffle else range(self.rows)
+        for rows in sampler.shards(self.rows):
+            samples = [self._sample(int(row), sampler.key) for row in order[rows]]
+            yield self.collate(samples) if samples else take(self.collate([self._sample(0, sampler.key)]), slice(0))
 
     def _sample(self, row: int, key: int) -> Any:
         # A sample that draws from minigrad.random gets its own stream, so threads and ranks cannot change it.
@@ -152,7 +157,7 @@ class Indexable:
             return self.samples[row]
 
 
-class Streamed:
+class Stream:
     """An iterable of samples, or a function that returns one. Its length is unknown."""
 
     rows = None
@@ -161,23 +166,23 @@ class Streamed:
         self.samples, self.collate = samples, collate
         self._begun = False
 
-    def batches(self, plan: Pass) -> Iterator[Any]:
-        samples = itertools.islice(self._ordered(plan), plan.start * plan.batch_size, None)
-        while group := list(itertools.islice(samples, plan.batch_size)):
-            mine = group[plan.share(0, len(group))]
+    def batches(self, sampler: Sampler) -> Iterator[Any]:
+        samples = itertools.islice(self._ordered(sampler), sampler.start * sampler.batch_size, None)
+        while group := list(itertools.islice(samples, sampler.batch_size)):
+            mine = group[sampler.shard(len(group))]
             yield self.collate(mine) if mine else take(self.collate(group[:1]), slice(0))
 
-    def _ordered(self, plan: Pass) -> Iterator[Any]:
+    def _ordered(self, sampler: Sampler) -> Iterator[Any]:
         if isinstance(self.samples, Iterator) and self._begun:
             raise DataError("An iterator gives one epoch only. Pass the generator function itself, without calling it.")
         self._begun = True
         samples = iter(self.samples if isinstance(self.samples, Iterable) else self.samples())
         for number in itertools.count():
-            with random.replay(random.State(plan.key, number << 32)):
-                window = list(itertools.islice(samples, SHUFFLE_BUFFER if plan.shuffle else plan.batch_size))
+            with random.replay(random.State(sampler.key, number << 32)):
+                window = list(itertools.islice(samples, SHUFFLE_BUFFER if sampler.shuffle else sampler.batch_size))
             if not window:
                 return
-            yield from (window[place] for place in plan.order(len(window), number))
+            yield from (window[place] for place in sampler.order(len(window), number))
 
 
 def is_arrays(data: Any) -> bool:
@@ -186,7 +191,7 @@ def is_arrays(data: Any) -> bool:
 
 
 def in_memory(array: Any) -> bool:
-    """Whether an array can be gathered from at no cost in reading."""
+    """Whether an array is in host or GPU memory, and not on disk."""
     return on_gpu(array) or (isinstance(array, np.ndarray) and not isinstance(array, np.memmap))
 
 
@@ -211,7 +216,7 @@ def common_rows(arrays: Any) -> int:
     return shapes[0][0]
 
 
-def source_of(data: Any, collate: Collate) -> InMemory | OnDisk | Indexable | Streamed:
+def source_of(data: Any, collate: Collate) -> InMemory | OnDisk | Indexable | Stream:
     """The way to read `data`."""
     if is_arrays(data):
         arrays = map_arrays(as_array, data)
@@ -220,7 +225,7 @@ def source_of(data: Any, collate: Collate) -> InMemory | OnDisk | Indexable | St
         if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
             return Indexable(data, collate)
         if isinstance(data, Iterable) or callable(data):
-            return Streamed(data, collate)
+            return Stream(data, collate)
     raise InputTypeError(
         f"A Loader reads arrays, an indexable object or an iterable, not {type(data).__name__}. "
         "To read a file, use one of the `data.read_...` functions first."

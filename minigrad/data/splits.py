@@ -13,8 +13,8 @@ from minigrad.errors import ConfigError, DataError, InputTypeError
 GROUP = 10_000
 
 
-class Rows:
-    """A rising choice of rows that takes no memory: one random pattern for every full group, another for the rest."""
+class Indices:
+    """Ascending row numbers in constant memory: one random pattern repeats in every full group, then comes `rest`."""
 
     def __init__(self, groups: int, pattern: np.ndarray, rest: np.ndarray) -> None:
         self.groups, self.pattern, self.rest = groups, pattern, rest
@@ -22,37 +22,37 @@ class Rows:
     def __len__(self) -> int:
         return self.groups * len(self.pattern) + len(self.rest)
 
-    def __getitem__(self, places: slice) -> np.ndarray:
-        start, stop, step = places.indices(len(self))
+    def __getitem__(self, positions: slice) -> np.ndarray:
+        start, stop, step = positions.indices(len(self))
         in_groups = self.groups * len(self.pattern)
         if step == 1 and start < stop <= in_groups:
             number, first = divmod(start, len(self.pattern))
             if first + stop - start <= len(self.pattern):  # within one group, as nearly every block of a loader is
                 return number * GROUP + self.pattern[first : first + stop - start]
         wanted = np.sort(np.arange(start, stop, step))
-        group, place = np.divmod(wanted[wanted < in_groups], max(1, len(self.pattern)))
+        group, position = np.divmod(wanted[wanted < in_groups], max(1, len(self.pattern)))
         rest = self.rest[wanted[wanted >= in_groups] - in_groups]
-        return np.concatenate([group * GROUP + self.pattern[place], self.groups * GROUP + rest])[:: np.sign(step)]
+        return np.concatenate([group * GROUP + self.pattern[position], self.groups * GROUP + rest])[:: np.sign(step)]
 
 
-class SomeSamples:
+class Subset:
     """Some samples of an indexable object."""
 
-    def __init__(self, whole: Any, rows: Rows) -> None:
+    def __init__(self, whole: Any, rows: Indices) -> None:
         self.whole, self.rows = whole, rows
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: Any) -> Any:
-        place = range(len(self))[operator.index(index)]
-        return self.whole[int(self.rows[place : place + 1][0])]
+        position = range(len(self))[operator.index(index)]
+        return self.whole[int(self.rows[position : position + 1][0])]
 
 
-class SomeRows(SomeSamples):
+class ArraySubset(Subset):
     """Some rows of an array that stays on disk."""
 
-    def __init__(self, whole: Any, rows: Rows) -> None:
+    def __init__(self, whole: Any, rows: Indices) -> None:
         super().__init__(whole, rows)
         self.shape, self.dtype = (len(rows), *whole.shape[1:]), whole.dtype
         self.chunks = getattr(whole, "chunks", None)
@@ -81,10 +81,10 @@ def split(data: Any, fraction: float = 0.2, seed: int = 0) -> tuple[Any, Any]:
     if isinstance(data, str | bytes) or not hasattr(data, "__getitem__") or not hasattr(data, "__len__"):
         raise InputTypeError(f"Only arrays and objects with `len` and `[i]` can be split, not {type(data).__name__}.")
     kept, held = _choose(len(data), fraction, seed)
-    return SomeSamples(data, kept), SomeSamples(data, held)
+    return Subset(data, kept), Subset(data, held)
 
 
-def _choose(count: int, fraction: float, seed: int) -> tuple[Rows, Rows]:
+def _choose(count: int, fraction: float, seed: int) -> tuple[Indices, Indices]:
     if count < 2:
         raise DataError(f"A split needs at least 2 samples, but there are {count}.")
     rng = np.random.default_rng(seed)
@@ -93,10 +93,10 @@ def _choose(count: int, fraction: float, seed: int) -> tuple[Rows, Rows]:
         map(np.sort, np.split(rng.permutation(size), [np.clip(round(fraction * size), 1, max(1, size - 1))]))
         for size in (GROUP, rest)
     )
-    return Rows(groups, kept, kept_rest), Rows(groups, held, held_rest)
+    return Indices(groups, kept, kept_rest), Indices(groups, held, held_rest)
 
 
-def _part(arrays: Any, rows: Rows) -> Any:
+def _part(arrays: Any, rows: Indices) -> Any:
     return map_arrays(
-        lambda array: array[beside(rows[:], array)] if in_memory(array) else SomeRows(array, rows), arrays
+        lambda array: array[beside(rows[:], array)] if in_memory(array) else ArraySubset(array, rows), arrays
     )

@@ -14,24 +14,24 @@ from minigrad.errors import DataError
 
 Target: TypeAlias = dict[str, Any]
 
-MOST_CLASSES = 1_000
-FEW = 20  # whole numbers with no more distinct values than this are taken for classes
+MAX_CLASSES = 1_000
+MAX_INTEGER_CLASSES = 20  # whole numbers with no more distinct values than this are taken for classes
 
 
-def classes_target(name: str, classes: Sequence[str], match_case: bool = True) -> Target:
+def classification_target(name: str, classes: Sequence[str], match_case: bool = True) -> Target:
     """The description of a classification."""
-    if not 2 <= len(classes) <= MOST_CLASSES:
-        count = f"more than {MOST_CLASSES:,}" if len(classes) > MOST_CLASSES else len(classes)
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        count = f"more than {MAX_CLASSES:,}" if len(classes) > MAX_CLASSES else len(classes)
         raise DataError(
-            f"Classification needs from 2 to {MOST_CLASSES:,} classes, but {name!r} has {count}: {some(classes, 5)}."
+            f"Classification needs from 2 to {MAX_CLASSES:,} classes, but {name!r} has {count}: {some(classes, 5)}."
         )
     return {"name": name, "task": "classification", "classes": list(classes), "match_case": match_case}
 
 
-def numbers_target(name: str, mean: Iterable[float], std: Iterable[float], unit: str = "") -> Target:
+def regression_target(name: str, mean: Iterable[float], std: Iterable[float], unit: str = "") -> Target:
     """The description of a regression. The network learns (y − mean) / std."""
-    spread = {"mean": [float(value) for value in mean], "std": [float(value) or 1.0 for value in std]}
-    return {"name": name, "task": "regression", **spread, "unit": unit}
+    moments = {"mean": [float(value) for value in mean], "std": [float(value) or 1.0 for value in std]}
+    return {"name": name, "task": "regression", **moments, "unit": unit}
 
 
 def output_count(target: Target) -> int:
@@ -42,7 +42,7 @@ def output_count(target: Target) -> int:
 def looks_like_classes(distinct: np.ndarray, rows: int) -> bool:
     """Whether numbers with these distinct values are labels: just two, or a few whole ones that repeat."""
     whole = bool((distinct == np.round(distinct)).all())
-    return len(distinct) <= 2 or (whole and len(distinct) <= min(FEW, rows / 2))
+    return len(distinct) <= 2 or (whole and len(distinct) <= min(MAX_INTEGER_CLASSES, rows / 2))
 
 
 def scale(target: Target, y: np.ndarray) -> np.ndarray:
@@ -55,8 +55,8 @@ def unscale(target: Target, outputs: np.ndarray) -> np.ndarray:
     return outputs.astype(np.float64) * target["std"] + target["mean"]
 
 
-def class_numbers(target: Target, names: Iterable[str]) -> np.ndarray:
-    """The number of the class that each name spells, or −1."""
+def class_indices(target: Target, names: Iterable[str]) -> np.ndarray:
+    """The index of the class that each name stands for, or −1."""
     exact = {name: number for number, name in enumerate(target["classes"])}
     names = list(names)
     if others := set(names) - exact.keys():  # rare, and too slow for every batch of an array on disk
@@ -77,7 +77,7 @@ def fit_column(table: Table, column: Column, task: str | None, match_case: bool)
         if len(distinct) < 2:
             raise DataError(f"Column {column.name!r} has {len(distinct)} distinct value(s): there is nothing to learn.")
         if task == "regression" or not looks_like_classes(distinct, len(known)):
-            return numbers_target(column.name, [known.mean()], [known.std()], unit)
+            return regression_target(column.name, [known.mean()], [known.std()], unit)
         codes = column.codes[~np.isnan(values)]
     else:
         codes = column.codes[~_empty_cells(column)[column.codes]]
@@ -87,12 +87,12 @@ def fit_column(table: Table, column: Column, task: str | None, match_case: bool)
     # The commonest spelling names a class, but 1.0 is called 1.
     names = {key: group.most_common(1)[0][0] for key, group in groups.items()}
     classes = [key if _is_number(key) and not name.isdigit() else name for key, name in names.items()]
-    if task is None and len(classes) > max(FEW, len(codes) / 2):
+    if task is None and len(classes) > max(MAX_INTEGER_CLASSES, len(codes) / 2):
         raise DataError(
             f"Column {column.name!r} has {len(classes):,} different texts in {len(codes):,} rows, such as "
             f"{some(classes, 3)}: too few rows a class to learn from. --task classification trains all the same."
         )
-    return classes_target(column.name, sorted(classes, key=_natural_order), match_case)
+    return classification_target(column.name, sorted(classes, key=_natural_order), match_case)
 
 
 def encode_column(table: Table, target: Target) -> tuple[np.ndarray, np.ndarray]:
@@ -102,10 +102,10 @@ def encode_column(table: Table, target: Target) -> tuple[np.ndarray, np.ndarray]
         values = numbers_in_unit(table, column, target["unit"])
         y, known = scale(target, values), ~np.isnan(values)
     else:
-        numbers = class_numbers(target, column.cells)
+        numbers = class_indices(target, column.cells)
         empty = _empty_cells(column, among_numbers=table.kind(column) == "number")
-        if (strangers := np.flatnonzero((numbers < 0) & ~empty)).size:
-            raise DataError(f"{column.locate(strangers[0])} is none of the model's classes, {some(target['classes'])}.")
+        if (unknown := np.flatnonzero((numbers < 0) & ~empty)).size:
+            raise DataError(f"{column.locate(unknown[0])} is none of the model's classes, {some(target['classes'])}.")
         y = numbers[column.codes]
         known = y >= 0
     if not known.any():

@@ -1,4 +1,4 @@
-"""Writing a file so that, whatever happens, its name holds all of the old contents or all of the new."""
+"""Atomic writes: whatever happens, a file holds all of its old contents or all of the new."""
 
 import os
 import re
@@ -33,7 +33,7 @@ def write_atomic(path: PathLike, data: bytes | memoryview | str) -> None:
 
 @contextmanager
 def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
-    """A binary file that takes the name `path` once the block has ended well and the bytes are on the disk.
+    """A binary file that replaces `path` once the block has ended without an error and the bytes are on the disk.
 
     A full disk, an exception or a kill leaves the previous file whole. A symbolic link is followed, and stays a link.
     """
@@ -59,7 +59,7 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
     _remove_leftovers(target.parent, prefix)
     temporary = target.with_name(f"{prefix}{secrets.token_hex(8)}.tmp")
     try:
-        with temporary.open("x+b") as file, _claimed(file):
+        with temporary.open("x+b") as file, _try_lock(file):
             with suppress(OSError):
                 shutil.copymode(target, temporary)
             yield file
@@ -81,8 +81,8 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _claimed(file: BinaryIO) -> Iterator[bool]:
-    """Try for a lock that lasts through the block, even if the file is closed, and that dies with its process."""
+def _try_lock(file: BinaryIO) -> Iterator[bool]:
+    """Whether the file could be locked. The lock lasts through the block, even if the file is closed in it."""
     if sys.platform == "win32":
         yield False
         return
@@ -96,11 +96,11 @@ def _claimed(file: BinaryIO) -> Iterator[bool]:
 
 
 def _remove_leftovers(folder: Path, prefix: str) -> None:
-    """Delete what killed writers left. A live writer locks its file before it writes the first byte."""
+    """Delete the temporary files of killed writers. A live writer locks its file before the first byte."""
     pattern = re.compile(re.escape(prefix) + r"[0-9a-f]{16}\.tmp")
     with suppress(OSError):
         for leftover in [folder / name for name in os.listdir(folder) if pattern.fullmatch(name)]:
             if leftover.stat().st_size:
-                with leftover.open("r+b") as file, _claimed(file) as abandoned:
+                with leftover.open("r+b") as file, _try_lock(file) as abandoned:
                     if abandoned:
                         leftover.unlink()

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 from minigrad.errors import FileError, MinigradError, MissingFileError, StateError
 from minigrad.records import foreign
 from minigrad.records.atomic import PathLike, as_path, write_atomic
-from minigrad.records.tags import Record, Unreadable
+from minigrad.records.tags import ParseError, Record
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -25,7 +25,9 @@ def encode(sections: Mapping[str, Record]) -> memoryview:
     """The bytes of an HDF5 file."""
     from minigrad.records import hdf5  # h5py takes a while to import
 
-    return hdf5.encode(sections)
+    buffer = io.BytesIO()
+    hdf5.write(buffer, sections)
+    return buffer.getbuffer()
 
 
 def write(path: PathLike, sections: Mapping[str, Record]) -> None:
@@ -33,20 +35,28 @@ def write(path: PathLike, sections: Mapping[str, Record]) -> None:
     write_atomic(path, encode(sections))
 
 
-def read(path: PathLike, wanted: foreign.Wanted = lambda name, shape: False) -> Contents:
+def read(path: PathLike, wanted: foreign.ArrayFilter = lambda name, shape: False) -> Contents:
     """Read and verify a whole file, of whichever format its first bytes show. `wanted` is for `read_npz`."""
+    with reading(path, "saved weights or state") as file:
+        return decode(file, str(path), wanted)
+
+
+@contextmanager
+def reading(path: PathLike, what: str, *errors: type[Exception]) -> Iterator[BinaryIO]:
+    """The open file. An `OSError` or one of `errors` inside the block becomes a `FileError` that names it."""
+    expected: tuple[type[Exception], ...] = (OSError, *errors)
     try:
         with as_path(path).open("rb") as file:
-            return decode(file, str(path), wanted)
+            yield file
     except MinigradError:
         raise
-    except FileNotFoundError:
-        raise MissingFileError(f"Cannot read {path}: there is no such file.") from None
-    except OSError as error:
-        raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except FileNotFoundError as error:
+        raise MissingFileError(f"Cannot read {path}: there is no such file.") from error
+    except expected as error:
+        raise FileError(f"{path} cannot be read as {what}: {getattr(error, 'strerror', None) or error}.") from error
 
 
-def decode(file: BinaryIO, name: str, wanted: foreign.Wanted = lambda name, shape: False) -> Contents:
+def decode(file: BinaryIO, name: str, wanted: foreign.ArrayFilter = lambda name, shape: False) -> Contents:
     """`read` for a file that is open, or in memory."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
@@ -61,17 +71,17 @@ def decode(file: BinaryIO, name: str, wanted: foreign.Wanted = lambda name, shap
             return Contents("safetensors", None, {"model": foreign.read_safetensors(file)})
         if start.startswith(b"PK"):
             return Contents("npz", None, {"model": foreign.read_npz(file, wanted)})
-        raise Unreadable(_what_else(start))
-    except Unreadable as cause:
+        raise ParseError(_why_unknown(start))
+    except ParseError as cause:
         raise FileError(f"Cannot read {name}: {cause}.") from None
     except (MinigradError, MemoryError):
         raise
-    except Exception as error:  # the three parsers report damage in a dozen types
+    except Exception as error:  # the three parsers raise many types of exception for a damaged file
         cause_of_damage = "truncated" if "truncated" in str(error) else "damaged or truncated"
         raise FileError(f"Cannot read {name}: it is {cause_of_damage} ({error}).") from error
 
 
-def _what_else(start: bytes) -> str:
+def _why_unknown(start: bytes) -> str:
     if not start:
         return "it is empty"
     if _HDF5_SIGNATURE.startswith(start):
@@ -92,7 +102,7 @@ def section(contents: Contents, name: str) -> Record:
 
 @contextmanager
 def loading(path: PathLike) -> Iterator[None]:
-    """Name the file in the refusal of a record that came from it."""
+    """Add the file's name to a `StateError` that the block raises."""
     try:
         yield
     except StateError as error:

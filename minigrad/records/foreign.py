@@ -1,4 +1,4 @@
-"""Flat maps of weights in other people's formats: safetensors and NumPy's npz."""
+"""Flat dicts of weights in other formats: safetensors and NumPy's npz."""
 
 import json
 import math
@@ -11,9 +11,9 @@ import numpy as np
 
 from minigrad.backend.arrays import Array
 from minigrad.errors import import_extra
-from minigrad.records.tags import Unreadable
+from minigrad.records.tags import ParseError
 
-Wanted: TypeAlias = Callable[[str, tuple[int, ...]], bool]  # given an array's name and shape
+ArrayFilter: TypeAlias = Callable[[str, tuple[int, ...]], bool]  # given an array's name and shape
 
 _CHECKSUM = "minigrad.crc32"  # the format has none of its own, so minigrad's files carry one in their metadata
 _DTYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
@@ -35,7 +35,7 @@ def read_safetensors(file: BinaryIO) -> dict[str, Array]:
     arrays = {name: _as_array(name, tensors[name]) for name in sorted(tensors)}
     metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
     if _CHECKSUM in metadata and metadata[_CHECKSUM] != _checksum(arrays):
-        raise Unreadable("it is damaged: it fails its checksum")
+        raise ParseError("it is damaged: it fails its checksum")
     return arrays
 
 
@@ -45,7 +45,7 @@ def _as_array(name: str, tensor: dict[str, Any]) -> Array:
     elif tensor["dtype"] in _DTYPES:
         flat = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]])
     else:
-        raise Unreadable(f"{name!r} holds {tensor['dtype']}, and minigrad reads only BF16, {', '.join(_DTYPES)}")
+        raise ParseError(f"{name!r} holds {tensor['dtype']}, and minigrad reads only BF16, {', '.join(_DTYPES)}")
     return flat.reshape(tensor["shape"])
 
 
@@ -64,18 +64,18 @@ def write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_npz(file: BinaryIO, wanted: Wanted) -> dict[str, Array]:
+def read_npz(file: BinaryIO, wanted: ArrayFilter) -> dict[str, Array]:
     """A small archive can unpack to any size, so an array that is not `wanted` is left unread.
 
-    In its place stands one of the same shape and dtype that takes no memory.
+    It is replaced by a broadcast zero of the same shape and dtype, which takes no memory.
     """
     arrays = {}
     with zipfile.ZipFile(file) as archive:
         if any(name.endswith(".pkl") for name in archive.namelist()):
-            raise Unreadable("it is a pickle, as `torch.save` writes, and could run code. Convert it to safetensors")
+            raise ParseError("it is a pickle, as `torch.save` writes, and could run code. Convert it to safetensors")
         for entry in archive.infolist():
             if not entry.filename.endswith(".npy"):
-                raise Unreadable(f"it is a zip archive but no .npz file, since it holds {entry.filename!r}")
+                raise ParseError(f"it is a zip archive but no .npz file, since it holds {entry.filename!r}")
             name = entry.filename.removesuffix(".npy")
             with archive.open(entry) as member:
                 shape, dtype = _npy_header(member, name, entry.file_size)
@@ -92,8 +92,8 @@ def _npy_header(member: IO[bytes], name: str, size: int) -> tuple[tuple[int, ...
     read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(member)
     if dtype.hasobject:
-        raise Unreadable(f"{name!r} holds pickled objects, which could run code")
+        raise ParseError(f"{name!r} holds pickled objects, which could run code")
     declared, held = math.prod(shape) * dtype.itemsize, size - member.tell()
     if declared != held:
-        raise Unreadable(f"it is damaged: {name!r} declares a size of {declared:,} bytes, but has {held:,}")
+        raise ParseError(f"it is damaged: {name!r} declares a size of {declared:,} bytes, but has {held:,}")
     return shape, dtype

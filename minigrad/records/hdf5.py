@@ -1,10 +1,9 @@
-"""Records in HDF5, as docs/file-format.md lays down: dicts are groups, arrays datasets, and scalars attributes.
+"""Records in HDF5, as docs/file-format.md specifies: dicts are groups, arrays datasets, and scalars attributes.
 
 Every byte that matters is under a checksum. The pinned version of HDF5 checks its own structures and the attributes in
 them, as long as no string has a variable length; each dataset has two checksums of its own.
 """
 
-import io
 import math
 import zlib
 from collections.abc import Callable, Mapping
@@ -16,7 +15,7 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, on_gpu, to_numpy
 from minigrad.errors import InputTypeError
-from minigrad.records.tags import Record, Unreadable
+from minigrad.records.tags import ParseError, Record
 
 FORMAT = "minigrad"
 VERSION = 1
@@ -25,28 +24,22 @@ _LIBVER = ("v110", "v110")
 _LIST = "%list"  # marks a group as a list. No escaped name looks like this.
 _CHUNK_BYTES = 2**24
 _SHORT_BYTES = 1024  # HDF5 keeps much longer names and attributes outside its checksums
-_MOST_LEVELS = 32
-
-
-def encode(sections: Mapping[str, Record]) -> memoryview:
-    """The bytes of a file."""
-    buffer = io.BytesIO()
-    _write_root(buffer, sections)
-    return buffer.getbuffer()
+_MAX_LEVELS = 32
 
 
 def write(file: BinaryIO, sections: Mapping[str, Mapping[str, Any]]) -> None:
-    """Write straight to an open file, one array at a time: for a lazy mapping of more than should be in memory."""
-    patient = _PatientFile(file)
+    """Write to an open file one array at a time, so a section may be a lazy mapping that is larger than memory."""
+    wrapped = _DeferredErrors(file)
     try:
-        _write_root(patient, sections)
+        with h5py.File(wrapped, "w", libver=_LIBVER, track_order=True) as root:
+            _write_branch(root, {"format": FORMAT, "version": VERSION, **sections}, 0)
     finally:
-        if patient.error is not None:
-            raise patient.error
+        if wrapped.error is not None:
+            raise wrapped.error
 
 
-class _PatientFile:
-    """HDF5 cannot close a file once a write has failed. So this keeps the error, and does nothing from then on."""
+class _DeferredErrors:
+    """A file that stores its first `OSError` and ignores later calls. HDF5 cannot close a file after a failed write."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
@@ -65,14 +58,9 @@ class _PatientFile:
         return call
 
 
-def _write_root(file: Any, sections: Mapping[str, Mapping[str, Any]]) -> None:
-    with h5py.File(file, "w", libver=_LIBVER, track_order=True) as root:
-        _write_branch(root, {"format": FORMAT, "version": VERSION, **sections}, 0)
-
-
 def _write_branch(group: h5py.Group, branch: Any, level: int) -> None:
-    if level > _MOST_LEVELS:
-        raise InputTypeError(f"A record has at most {_MOST_LEVELS} levels, but this one goes on below {group.name}.")
+    if level > _MAX_LEVELS:
+        raise InputTypeError(f"A record has at most {_MAX_LEVELS} levels, but this one goes on below {group.name}.")
     if not isinstance(branch, Mapping):
         group.attrs[_LIST] = len(branch)
         branch = {str(i): item for i, item in enumerate(branch)}
@@ -142,25 +130,19 @@ def decode(file: BinaryIO, size: int) -> tuple[int, dict[str, Record]]:
     """The version and the sections of a file of `size` bytes."""
     with h5py.File(file, "r") as root:
         if "format" not in root.attrs or _read_attribute(root, "format") != FORMAT:
-            raise Unreadable("it is an HDF5 file, but not one of minigrad's")
+            raise ParseError("it is an HDF5 file, but not one of minigrad's")
         version = _read_attribute(root, "version") if "version" in root.attrs else None
         if type(version) is int and version > max(READERS):
-            raise Unreadable(
+            raise ParseError(
                 f"it has format version {version}, newer than the {max(READERS)} known here. Upgrade minigrad"
             )
         if version not in READERS:
-            raise Unreadable(f"it is damaged: its format version is {version!r}")
+            raise ParseError(f"it is damaged: its format version is {version!r}")
         return version, READERS[version](root, size)
 
 
 def _read_version_1(root: h5py.Group, size: int) -> dict[str, Record]:
-    datasets: list[tuple[Any, Any, h5py.Dataset]] = []
-    tree = _read_branch(root, datasets, {root.id}, 0)
-    declared = sum(_checked_size(dataset, size) for _, _, dataset in datasets)
-    if declared > size:
-        raise Unreadable(f"it declares {declared:,} bytes of arrays, but has only {size:,} bytes")
-    for branch, key, dataset in datasets:
-        branch[key] = _read_dataset(dataset)
+    tree = _Reader(size).read(root)
     return {name: section for name, section in tree.items() if isinstance(section, dict)}
 
 
@@ -168,30 +150,41 @@ def _read_version_1(root: h5py.Group, size: int) -> dict[str, Record]:
 READERS: dict[int, Callable[[h5py.Group, int], dict[str, Record]]] = {1: _read_version_1}
 
 
-def _read_branch(group: h5py.Group, datasets: list[Any], seen: set[Any], level: int) -> Any:
-    """A group's tree. Its arrays are left unread, and listed in `datasets` with the places that wait for them."""
-    if level > _MOST_LEVELS:
-        raise Unreadable(f"its groups are nested more than {_MOST_LEVELS} deep")
-    tree = {_unescaped(name): _read_attribute(group, name) for name in group.attrs if name != _LIST}
-    for name in group:
-        if group.id.links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
-            raise Unreadable(
-                f"{name!r} in {group.name} is a link to another place or file, which a record may not have"
-            )
-        child = group[name]
-        if child.id in seen:
-            raise Unreadable(f"{name!r} in {group.name} is a second link to one object, which a record may not have")
-        seen.add(child.id)
-        is_group = isinstance(child, h5py.Group)
-        tree[_unescaped(name)] = _read_branch(child, datasets, seen, level + 1) if is_group else child
-    branch: Any = tree
-    if _LIST in group.attrs:
+class _Reader:
+    """Reads groups as trees, and allocates no more for arrays than the file's size.
+
+    Each dataset is closed before the next is opened, since HDF5 keeps a chunk cache for every open one.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size, self.allocated = size, 0
+        self.addresses: set[int] = set()
+
+    def read(self, group: h5py.Group, level: int = 0) -> Any:
+        if level > _MAX_LEVELS:
+            raise ParseError(f"its groups are nested more than {_MAX_LEVELS} deep")
+        tree = {_unescaped(name): _read_attribute(group, name) for name in group.attrs if name != _LIST}
+        tree |= {_unescaped(name): self._read_child(group, name, level) for name in group}
+        if _LIST not in group.attrs:
+            return tree
         if _read_attribute(group, _LIST) != len(tree):
-            raise Unreadable(f"it is damaged: the list {group.name} has not the length that it declares")
-        branch = [tree[str(i)] for i in range(len(tree))]
-    places = branch.items() if branch is tree else enumerate(branch)
-    datasets += [(branch, key, item) for key, item in places if isinstance(item, h5py.HLObject)]
-    return branch
+            raise ParseError(f"it is damaged: the list {group.name} has not the length that it declares")
+        return [tree[str(i)] for i in range(len(tree))]
+
+    def _read_child(self, group: h5py.Group, name: str, level: int) -> Any:
+        link = group.id.links.get_info(name.encode())
+        if link.type != h5py.h5l.TYPE_HARD:
+            raise ParseError(f"{name!r} in {group.name} is a link to another place or file, which is not allowed")
+        if link.u in self.addresses:  # of a hard link, `u` is its target's address
+            raise ParseError(f"{name!r} in {group.name} is a second link to one object, which is not allowed")
+        self.addresses.add(link.u)
+        child = group[name]
+        if isinstance(child, h5py.Group):
+            return self.read(child, level + 1)
+        self.allocated += _checked_size(child, self.size)
+        if self.allocated > self.size:
+            raise ParseError(f"it declares {self.allocated:,} bytes of arrays or more, but has only {self.size:,}")
+        return _read_dataset(child)
 
 
 def _read_attribute(owner: h5py.HLObject, name: str) -> Any:
@@ -199,30 +192,26 @@ def _read_attribute(owner: h5py.HLObject, name: str) -> Any:
     if declared.shape is None:
         return None
     if declared.shape != () or not (_is_number(declared.dtype) or declared.dtype.kind == "S"):
-        raise Unreadable(
-            f"it is not one of minigrad's files: {name!r} in {owner.name} is no number or fixed-length string"
-        )
+        raise ParseError(f"it is not a minigrad file: {name!r} in {owner.name} is no number or fixed-length string")
     value = owner.attrs[name].item()
     return value.decode(errors="surrogatepass") if isinstance(value, bytes) else value
 
 
 def _checked_size(dataset: h5py.Dataset, file_size: int) -> int:
-    """How many bytes reading a dataset will allocate. Refuses one whose numbers are not plainly in this file."""
+    """How many bytes reading a dataset will allocate. Refuses one that is compressed or stored elsewhere."""
     if not isinstance(dataset, h5py.Dataset) or dataset.shape is None or not _is_number(dataset.dtype):
-        raise Unreadable(f"{dataset.name} is no array of real numbers")
+        raise ParseError(f"{dataset.name} is no array of real numbers")
     storage = dataset.id.get_create_plist()
     if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL:
-        raise Unreadable(f"{dataset.name} is a link to data in another file, which a record may not have")
+        raise ParseError(f"{dataset.name} is a link to data in another file, which is not allowed")
     declared = math.prod(dataset.shape) * dataset.dtype.itemsize
     filters = {storage.get_filter(i)[0] for i in range(storage.get_nfilters())}
     if filters - {h5py.h5z.FILTER_FLETCHER32}:
-        raise Unreadable(
-            f"{dataset.name} is compressed, so the size that it declares, {declared:,} bytes, cannot be checked"
-        )
+        raise ParseError(f"{dataset.name} is compressed, so its declared size, {declared:,} bytes, cannot be checked")
     stored = min(dataset.id.get_storage_size(), file_size)
     needed = max(declared, math.prod(dataset.chunks or [0]) * dataset.dtype.itemsize)
     if needed > stored:
-        raise Unreadable(f"{dataset.name} declares a size of {needed:,} bytes, but the file holds {stored:,} for it")
+        raise ParseError(f"{dataset.name} declares a size of {needed:,} bytes, but the file holds {stored:,} for it")
     return declared
 
 
@@ -230,7 +219,7 @@ def _read_dataset(dataset: h5py.Dataset) -> Array | str:
     try:
         array = dataset[...]
     except OSError as error:
-        raise Unreadable(f"it is damaged: {dataset.name} fails its checksum") from error
+        raise ParseError(f"it is damaged: {dataset.name} fails its checksum") from error
     if "crc32" in dataset.attrs and _read_attribute(dataset, "crc32") != zlib.crc32(array.reshape(-1).data):
-        raise Unreadable(f"it is damaged: {dataset.name} fails its checksum")
+        raise ParseError(f"it is damaged: {dataset.name} fails its checksum")
     return array.tobytes().decode(errors="surrogatepass") if "text" in dataset.attrs else array

@@ -1,4 +1,4 @@
-"""The base of the things whose progress can be put down and taken up again."""
+"""The base class of optimizers, schedules and averages: state that can be saved and restored."""
 
 import io
 from typing import ClassVar
@@ -9,16 +9,16 @@ from minigrad.records.tags import Record
 
 
 class Recorded:
-    """A subclass writes `to_record` and `load_record`, and gets bytes and files with them."""
+    """A subclass implements `to_record` and `load_record`. The methods for bytes and files use those two."""
 
     _section: ClassVar[str]  # the name of its record in a file
 
     def to_record(self) -> Record:
-        """A copy of the progress so far, on the host. It holds no settings."""
+        """A copy of the state, on the host. It holds no settings."""
         raise NotImplementedError
 
     def load_record(self, record: Record) -> None:
-        """Go on from a record. One that does not fit is refused, and nothing changes."""
+        """Restore the state from a record. One that does not fit is refused, and nothing changes."""
         raise NotImplementedError
 
     def to_bytes(self) -> bytes:
@@ -26,7 +26,7 @@ class Recorded:
         return bytes(files.encode({self._section: self.to_record()}))
 
     def load_bytes(self, data: bytes) -> None:
-        """Go on from what `to_bytes` returned."""
+        """Restore the state from what `to_bytes` returned."""
         contents = files.decode(io.BytesIO(data), "the bytes")
         with files.loading("the bytes"):
             self.load_record(files.section(contents, self._section))
@@ -36,7 +36,7 @@ class Recorded:
         files.write(path, {self._section: self.to_record()})
 
     def load(self, path: PathLike) -> None:
-        """Go on from what `save` wrote."""
+        """Restore the state from what `save` wrote."""
         contents = files.read(path)
         with files.loading(path):
             self.load_record(files.section(contents, self._section))

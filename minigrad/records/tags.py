@@ -1,4 +1,4 @@
-"""A record says what wrote it, in `kind`, and in which layout, in `version`. Readers look at both first."""
+"""Checks on a record, the saved state of one object. Its `kind` names the object, and `version` the layout."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -10,12 +10,12 @@ from minigrad.errors import StateError
 Record: TypeAlias = dict[str, Any]  # a tree of dicts and lists over arrays, numbers, strings and None
 
 
-class Unreadable(Exception):
-    """Why some bytes are no record, as a clause. Whoever knows the file's name makes a `FileError` of it."""
+class ParseError(Exception):
+    """A file that cannot be parsed. `files.decode` adds its name to the message, and raises a `FileError`."""
 
 
 def check_tag(record: Any, kind: str, newest: int, what: str) -> int:
-    """The version of a record of `kind`. Refuses another kind, and a version that is yet to be written."""
+    """The version of a record of `kind`. Refuses another kind, and a version newer than `newest`."""
     found = field(record, "kind", str, what)
     if found != kind:
         raise StateError(f"The record of {what} is of kind {found!r}, but this one is of kind {kind!r}.")

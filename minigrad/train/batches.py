@@ -6,7 +6,7 @@ from typing import Any
 
 from minigrad.data.batch import map_arrays
 from minigrad.data.loader import Loader
-from minigrad.data.sources import Pass
+from minigrad.data.sources import shard
 from minigrad.errors import DataError, InputTypeError
 from minigrad.train.distributed import ProcessGroup
 
@@ -56,8 +56,8 @@ def batches_of(source: Any, group: ProcessGroup, epoch: int = 0, start: int = 0)
 
 def _shard(batch: Any, group: ProcessGroup) -> Any:
     rows = count_rows(batch)
-    shard = Pass(rows, 0, False, 0, group.rank, group.size).share(0, rows)
-    return slice_rows(tuple(batch) if isinstance(batch, list) else batch, shard)
+    own = shard(0, rows, group.rank, group.size)
+    return slice_rows(tuple(batch) if isinstance(batch, list) else batch, own)
 
 
 def slice_rows(batch: Any, rows: slice) -> Any:

@@ -107,7 +107,7 @@ def test_bad_arrays(arrays, message):
 def test_ten_times_the_rows_in_hdf5_take_no_more_memory(monkeypatch, rng):
     monkeypatch.setattr(readers, "WINDOW_BYTES", 2**20)
     monkeypatch.setattr(readers, "BLOCKS_IN_WINDOW", 8)
-    monkeypatch.setattr(array_encoding, "PIECE_NUMBERS", 2**15)
+    monkeypatch.setattr(array_encoding, "CHUNK_SIZE", 2**15)
     peaks = []
     for rows in (100, 2000, 20_000):  # the first pays for the imports
         save_hdf5("d.h5", x=rng.random((rows, 256), np.float32), y=np.arange(rows) % 2)

@@ -158,7 +158,7 @@ def test_bad_input(tmp_path, columns, options, message):
 
 
 def test_too_many_inputs_are_refused(houses, monkeypatch):
-    monkeypatch.setattr(features, "MOST_INPUT_NUMBERS", 1000)
+    monkeypatch.setattr(features, "MAX_INPUT_NUMBERS", 1000)
     assert "400 rows of 4 inputs, past the limit" in refusal("predict", houses[0], houses[1])
 
 

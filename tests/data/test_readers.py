@@ -15,7 +15,7 @@ def test_npz(tmp_path, monkeypatch):
         "x": np.eye(30).tolist(),
         "names": ["a", "b"],
     }
-    monkeypatch.setattr(array_files, "MOST_NPZ_BYTES", 1000)
+    monkeypatch.setattr(array_files, "MAX_NPZ_BYTES", 1000)
     with pytest.raises(mg.MinigradError, match=r"limit.*HDF5"):
         data.read_npz(path)
 
@@ -80,6 +80,6 @@ def test_grey_images_get_one_channel_and_bad_ones_are_named(tmp_path, monkeypatc
     (tmp_path / "a" / "1.jpg").write_text("not a picture")
     with pytest.raises(mg.MinigradError, match=r"1\.jpg cannot be read as an image"):
         data.ImageFolder(tmp_path)
-    monkeypatch.setattr(images, "MOST_PIXELS", 10)
+    monkeypatch.setattr(images, "MAX_PIXELS", 10)
     with pytest.raises(mg.MinigradError, match="5 × 5 pixels, past the limit"):
         data.ImageFolder(tmp_path)

@@ -159,6 +159,15 @@ def test_rows_of_data_are_not_taken_for_decoration(read):
     assert read("a\nx y\nz\n") == {"a": ["x y", "z"]}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "content", ["£5,£5\n£5,µg\n€,µg\n", "Café;Sold\r\n1,50 €;n/a\r\n", "Vert\t€\t€\r\nVert\tVert\t12\r\n"]
+)
+def test_short_tables_of_symbols_are_decoded_exactly(tmp_path, content, encoding):
+    (tmp_path / "t.csv").write_bytes(content.encode(encoding))
+    assert text.read_text(tmp_path / "t.csv", None, []) == content
+
+
 def test_encodings(read):
     assert read("a,b\né€,1\n".encode("cp1252"))["a"] == ["é€"]
     assert "Windows-1252" in read.notes
@@ -167,7 +176,7 @@ def test_encodings(read):
         read("a,b\n", encoding="klingon")
 
 
-@pytest.mark.parametrize(("home", "limit"), [(text, "MOST_BYTES"), (layout, "MOST_COLUMNS"), (layout, "MOST_CELLS")])
+@pytest.mark.parametrize(("home", "limit"), [(text, "MAX_BYTES"), (layout, "MAX_COLUMNS"), (layout, "MAX_CELLS")])
 def test_limits_are_checked_before_the_rows_are_read(read, monkeypatch, home, limit):
     monkeypatch.setattr(home, limit, 2)
     monkeypatch.delattr(layout, "_data_rows")
@@ -176,7 +185,7 @@ def test_limits_are_checked_before_the_rows_are_read(read, monkeypatch, home, li
 
 
 def test_a_table_far_too_wide_is_refused_from_a_few_of_its_cells(read, monkeypatch):
-    monkeypatch.setattr(layout, "MOST_COLUMNS", 10)
+    monkeypatch.setattr(layout, "MAX_COLUMNS", 10)
     monkeypatch.setattr(layout, "HEAD_CELLS", 50)
     seen = []
     monkeypatch.setattr(layout, "tidy", lambda cell: seen.append(cell) or cell)

@@ -253,3 +253,17 @@ def test_inspect_reads_every_format_and_refuses_damage(path, capsys):
     path.write_bytes(path.read_bytes()[:-9])
     assert main(["inspect", str(path)]) == 2
     assert path.name in capsys.readouterr().err
+
+
+def test_loading_keeps_few_datasets_open(tmp_path, monkeypatch):
+    """Each open one has a chunk cache, so a file of many small arrays would take many times its size."""
+    files.write(tmp_path / "many.h5", {"model": {str(i): np.ones(3) for i in range(50)}})
+    counts, read = [], h5py.Dataset.__getitem__
+
+    def counting(dataset, index):
+        counts.append(h5py.h5f.get_obj_count(dataset.file.id, h5py.h5f.OBJ_DATASET))
+        return read(dataset, index)
+
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", counting)
+    files.read(tmp_path / "many.h5")
+    assert counts == [1] * 50

@@ -88,7 +88,7 @@ def _from_named(arrays: Arrays) -> TrainingProblem:
     assert arrays.held_out is not None and arrays.classes is not None
     shape = list(arrays.main.x.shape[1:])
     inputs = {"kind": "array", "name": "x", "shape": shape, "low": 0.0, "high": 1.0, "mean": None, "std": None}
-    target = targets.classes_target(arrays.target_name, arrays.classes)
+    target = targets.classification_target(arrays.target_name, arrays.classes)
     return TrainingProblem(Part(arrays.main), Part(arrays.held_out), inputs, target, False, [], [])
 
 

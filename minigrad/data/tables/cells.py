@@ -33,10 +33,10 @@ _NAMED_DATES = [
     re.compile(rf"(?:[a-z]{{3,9}}, )?{_DAY}[ /-]?{_MONTH},?[ /-]?{_YEAR}"),
     re.compile(rf"(?:[a-z]{{3,9}}, )?{_MONTH} {_DAY},? {_YEAR}"),
 ]
-LONGEST = 64  # no number or date is longer
+MAX_LENGTH = 64  # no number or date is longer
 
 
-class Meanings(NamedTuple):
+class Parsed(NamedTuple):
     """A cell's value under each convention that allows it, and the unit that stands beside it."""
 
     values: dict[str, float]
@@ -48,25 +48,25 @@ def has_no_value(cell: str) -> bool:
     return cell.lower() in NO_VALUE or _SPREADSHEET_ERROR.fullmatch(cell) is not None
 
 
-def as_number(cell: str) -> Meanings:
+def as_number(cell: str) -> Parsed:
     """A cell as a number with a decimal `point` and with a decimal `comma`."""
     if cell.lower().lstrip("+-") in ("inf", "infinity", "∞"):
-        return Meanings(dict.fromkeys(("point", "comma"), float("inf")))
-    found = _NUMBER.fullmatch(cell.translate(_ASCII)) if len(cell) <= LONGEST else None
+        return Parsed(dict.fromkeys(("point", "comma"), float("inf")))
+    found = _NUMBER.fullmatch(cell.translate(_ASCII)) if len(cell) <= MAX_LENGTH else None
     signs = [sign for sign in found.group("open", "sign", "late_sign", "trailing_sign") if sign] if found else []
     if not found or len(signs) > 1:
-        return Meanings({})
+        return Parsed({})
     values = {}
     for decimal, digits in (("point", found["digits"]), ("comma", found["digits"].translate(_OTHER_DECIMAL))):
         if _WITH_POINT.fullmatch(digits) and not _GROUPED_WRONGLY.search(digits):
             size = float(re.sub("[, ']", "", digits) + (found["exponent"] or ""))
             values[decimal] = size if signs in ([], ["+"]) else -size
-    return Meanings(values, found["before"] or found["after"] or "")
+    return Parsed(values, found["before"] or found["after"] or "")
 
 
-def as_date(cell: str) -> Meanings:
+def as_date(cell: str) -> Parsed:
     """A cell as seconds since 1970, read `day-first`, `month-first` and `year-first`. A time without a zone is UTC."""
-    text = cell.translate(_ASCII).lower() if len(cell) <= LONGEST else ""
+    text = cell.translate(_ASCII).lower() if len(cell) <= MAX_LENGTH else ""
     time = _TIME.search(text)
     values = {}
     for order, (year, month, day) in _calendar_days(text[: time.start()] if time else text).items():
@@ -74,7 +74,7 @@ def as_date(cell: str) -> Meanings:
         with contextlib.suppress(ValueError):  # no such day or time
             midnight = datetime(century + int(year), int(month), int(day)) - datetime(1970, 1, 1)
             values[order] = midnight.total_seconds() + (_seconds(time) if time else 0)
-    return Meanings(values)
+    return Parsed(values)
 
 
 def _calendar_days(text: str) -> dict[str, tuple[str, str, str]]:

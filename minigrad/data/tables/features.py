@@ -14,9 +14,9 @@ from minigrad.errors import DataError
 
 Feature: TypeAlias = dict[str, Any]
 
-MOST_CATEGORIES = 100  # rarer ones share the code of all zeros
-MOST_INPUT_NUMBERS = 500_000_000
-FAR = 100  # standard deviations; a value beyond is more likely misread than real
+MAX_CATEGORIES = 100  # rarer ones share the code of all zeros
+MAX_INPUT_NUMBERS = 500_000_000
+OUTLIER = 100  # standard deviations; a value beyond is more likely misread than real
 YEAR, WEEK = 365.2425 * DAY, 7 * DAY
 
 _IDENTIFIER = re.compile(r"(^|[ .-])(id|index|idx|row|no|nr|#)\.?$|^unnamed: \d+$")
@@ -60,8 +60,8 @@ def _fit_values(table: Table, column: Column, rows: np.ndarray, kind: str) -> Fe
         table.notes.append(f"Column {column.name!r} has {empty:,} empty cell(s): they count as its mean.")
     periods = [YEAR, WEEK, DAY][: 3 if (known % DAY).any() else 2] if kind == "date" else []
     std = float(known.std()) if known.min() < known.max() else 1.0
-    spread = {"mean": float(known.mean()), "std": std or 1.0}
-    return {"kind": kind, **spread, "unit": unit, "periods": periods, "marks_empty": len(known) < len(chosen)}
+    moments = {"mean": float(known.mean()), "std": std or 1.0}
+    return {"kind": kind, **moments, "unit": unit, "periods": periods, "marks_empty": len(known) < len(chosen)}
 
 
 def _is_identifier(name: str, values: np.ndarray) -> bool:
@@ -79,7 +79,7 @@ def _fit_categories(table: Table, column: Column, rows: np.ndarray, forced: bool
     if not forced and (len(groups) == len(rows) or len(groups) > max(20, len(rows) / 2)):
         return "most rows have a text of their own (--categorical keeps it)"
     note_merged(column, groups, table.notes)
-    common = sorted(groups, key=lambda key: (-groups[key].total(), key))[:MOST_CATEGORIES]
+    common = sorted(groups, key=lambda key: (-groups[key].total(), key))[:MAX_CATEGORIES]
     if len(common) < len(groups):
         table.notes.append(f"Column {column.name!r} has {len(groups):,} categories: the {len(common)} commonest count.")
     return {"kind": "category", "categories": sorted(common), "match_case": match_case}
@@ -109,13 +109,13 @@ def width(feature: Feature) -> int:
 
 def describe(features: Sequence[Feature]) -> list[str]:
     """A line for each kind of column."""
-    deeds = {
+    descriptions = {
         "number": "Numbers, scaled to mean 0 and deviation 1",
         "date": "Dates, as a trend and their place in the year and the week",
         "category": "Categories, one input for each",
     }
-    names = {kind: [feature["name"] for feature in features if feature["kind"] == kind] for kind in deeds}
-    return [f"{deed}: {some(names[kind])}." for kind, deed in deeds.items() if names[kind]]
+    names = {kind: [feature["name"] for feature in features if feature["kind"] == kind] for kind in descriptions}
+    return [f"{description}: {some(names[kind])}." for kind, description in descriptions.items() if names[kind]]
 
 
 def encode_table(table: Table, features: Sequence[Feature]) -> np.ndarray:
@@ -124,10 +124,10 @@ def encode_table(table: Table, features: Sequence[Feature]) -> np.ndarray:
         present = some([column.name for column in table.sheet.columns])
         raise DataError(f"{table.sheet.path} lacks {some(absent)}, which the model needs. Its columns are {present}.")
     shape = len(table.sheet.columns[0].codes), sum(map(width, features))
-    if shape[0] * shape[1] > MOST_INPUT_NUMBERS:
+    if shape[0] * shape[1] > MAX_INPUT_NUMBERS:
         raise DataError(
             f"{table.sheet.path} would become {shape[0]:,} rows of {shape[1]:,} inputs, past the limit of "
-            f"{MOST_INPUT_NUMBERS:,} numbers. Use fewer rows, or --ignore columns that have many categories."
+            f"{MAX_INPUT_NUMBERS:,} numbers. Use fewer rows, or --ignore columns that have many categories."
         )
     x, start = np.zeros(shape, np.float32), 0
     for feature in features:
@@ -154,21 +154,21 @@ def _encode_values(table: Table, column: Column, feature: Feature, out: np.ndarr
     scaled = (values - feature["mean"]) / feature["std"]
     angles = [2 * np.pi * values / period for period in feature["periods"]]
     parts = [scaled.clip(-1e6, 1e6), *map(np.sin, angles), *map(np.cos, angles)]
-    for place, part in enumerate(parts):
-        out[:, place] = np.where(empty, 0, part)
+    for index, part in enumerate(parts):
+        out[:, index] = np.where(empty, 0, part)
     if feature["marks_empty"]:
         out[:, -1] = empty
     elif empty.any():
         table.notes.append(f"{column.locate(column.codes[empty][0])} has no value; such cells count as the mean.")
-    if (far := np.abs(scaled) > FAR).any():
+    if (far := np.abs(scaled) > OUTLIER).any():
         table.notes.append(f"{column.locate(column.codes[far][0])} lies far outside the training values.")
 
 
 def _encode_categories(table: Table, column: Column, feature: Feature, out: np.ndarray) -> None:
-    known = {key: place for place, key in enumerate(feature["categories"])}
-    places = np.array([known.get(category_key(cell, feature["match_case"]), -1) for cell in column.cells])[column.codes]
-    out[places >= 0, places[places >= 0]] = 1
-    if (unknown := column.codes[places < 0]).size:
+    known = {key: index for index, key in enumerate(feature["categories"])}
+    slots = np.array([known.get(category_key(cell, feature["match_case"]), -1) for cell in column.cells])[column.codes]
+    out[slots >= 0, slots[slots >= 0]] = 1
+    if (unknown := column.codes[slots < 0]).size:
         table.notes.append(
             f"{column.locate(unknown[0])} is none of the model's categories; {len(unknown):,} row(s) count as 'other'."
         )

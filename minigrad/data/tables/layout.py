@@ -17,8 +17,8 @@ from minigrad.data.tables.text import name_key, read_text, tidy
 from minigrad.errors import DataError
 from minigrad.records.atomic import PathLike
 
-MOST_COLUMNS = 10_000
-MOST_CELLS = 50_000_000
+MAX_COLUMNS = 10_000
+MAX_CELLS = 50_000_000
 SEPARATORS = "\t;|,"  # where two fit, the earlier wins: commas also stand inside numbers
 HEAD_ROWS = 100  # the header is among these
 HEAD_CELLS = 50_000  # wide rows end the search sooner
@@ -44,7 +44,7 @@ class Column:
     rows: np.ndarray
 
     def locate(self, code: int) -> str:
-        """Where a cell first stands and what it says, for a message."""
+        """A cell's first row, its column and its text, for a message."""
         row = self.rows[np.argmax(self.codes == code)]
         return f"{self.path}, row {row}, column {self.name!r}: {self.cells[code][:60]!r}"
 
@@ -88,7 +88,7 @@ def read_sheet(path: PathLike, expected: Collection[str] = (), encoding: str | N
     notes: list[str] = []
     text, keys = read_text(path, encoding, notes), set(map(name_key, expected))
     declared = re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE)
-    separator = declared[1] if declared else max(SEPARATORS, key=lambda mark: _fit(text, mark, keys))
+    separator = declared[1] if declared else max(SEPARATORS, key=lambda mark: _separator_score(text, mark, keys))
     head = _head(text, separator)
     if not head:
         raise DataError(f"{path} is empty.")
@@ -101,19 +101,19 @@ def read_sheet(path: PathLike, expected: Collection[str] = (), encoding: str | N
     rows = _data_rows(path, header, body, notes)
     numbers = np.array([row.number for row in rows])
     columns = []
-    for place, name in enumerate(header.cells):
+    for index, name in enumerate(header.cells):
         seen: dict[str, int] = {}
-        codes = np.array([seen.setdefault(row.cells[place], len(seen)) for row in rows], np.int32)
+        codes = np.array([seen.setdefault(row.cells[index], len(seen)) for row in rows], np.int32)
         cells = list(map(tidy, seen))
         if name:
             columns.append(Column(path, name, cells, codes, numbers))
         elif any(cells):
-            notes.append(f"Column {place + 1} has no name and was skipped.")
+            notes.append(f"Column {index + 1} has no name and was skipped.")
     return Sheet(path, separator, columns, notes)
 
 
 def _rows(text: str, separator: str, path: PathLike | None = None) -> Iterator[Row]:
-    """The rows that hold something. Without a path to blame, they just end where the quotes go wrong."""
+    """The rows that hold something. Bad quotes are an error if `path` is given, and else end the rows."""
     text = re.sub(rf'" +(?=[{re.escape(separator)}\r\n]|$)', '"', text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     number = 0
@@ -130,10 +130,10 @@ def _rows(text: str, separator: str, path: PathLike | None = None) -> Iterator[R
 
 
 def _head(text: str, separator: str) -> list[Row]:
-    """The first rows, tidied and without empty cells at their ends. Of a row past the limit, enough to see that."""
+    """The first rows, tidied and without empty cells at their ends. A row is cut one cell past the limit."""
     head, cells = [], 0
     for row in itertools.islice(_rows(text[: 2**21], separator), HEAD_ROWS):
-        head.append(Row(row.number, _trimmed(row.cells[: MOST_COLUMNS + 1])))
+        head.append(Row(row.number, _trimmed(row.cells[: MAX_COLUMNS + 1])))
         if (cells := cells + len(head[-1].cells)) > HEAD_CELLS:
             break
     return head
@@ -162,7 +162,7 @@ def _has_values(row: Row) -> bool:
     return any(map(_is_value, row.cells))
 
 
-def _fit(text: str, separator: str, keys: set[str]) -> tuple[int, int]:
+def _separator_score(text: str, separator: str, keys: set[str]) -> tuple[int, int]:
     """How well a separator explains the text: the expected names that it finds, then the rows that suit the header."""
     head = _head(text, separator)
     if not head:
@@ -182,7 +182,7 @@ def _find_header(head: list[Row], keys: set[str]) -> Row:
     width = Counter(len(row.cells) for row in head[len(head) // 2 :]).most_common(1)[0][0]
     wide = [row for row in candidates if len(row.cells) >= width and 2 * _filled(row) > width]
     found = (wide or candidates)[0]
-    if _has_values(found):  # a row of data, if names stand above it with no gap: then it is the data that is too wide
+    if _has_values(found):  # if names stand right above this row, they are the header, and the data is too wide
         above = [row for row in candidates if row.number < found.number and not _has_values(row)]
         gapless = above and found.number - above[-1].number == head.index(found) - head.index(above[-1])
         return above[-1] if gapless and _filled(above[-1]) > 1 else found
@@ -193,11 +193,11 @@ def _find_header(head: list[Row], keys: set[str]) -> Row:
 
 def _check_header(path: PathLike, header: Row, keys: set[str], lines: int) -> None:
     width = len(header.cells)
-    if width > MOST_COLUMNS or width * (lines - header.number) > MOST_CELLS:
-        size = "too many columns" if width > MOST_COLUMNS else f"{width:,} columns and {lines:,} lines"
+    if width > MAX_COLUMNS or width * (lines - header.number) > MAX_CELLS:
+        size = "too many columns" if width > MAX_COLUMNS else f"{width:,} columns and {lines:,} lines"
         raise DataError(
-            f"{path} has {size}, past the limits of {MOST_COLUMNS:,} columns "
-            f"and {MOST_CELLS:,} cells for a table. Save larger data as HDF5."
+            f"{path} has {size}, past the limits of {MAX_COLUMNS:,} columns "
+            f"and {MAX_CELLS:,} cells for a table. Save larger data as HDF5."
         )
     if not _matches(header, keys) and all(_is_value(cell) for cell in header.cells if cell):
         raise DataError(f"{path}, row {header.number}: it holds values, not names. Add a row that names the columns.")
@@ -237,27 +237,27 @@ def _holds_units(row: Row, below: list[Row]) -> bool:
     """Whether a row has no values, but words above columns of numbers and nothing above columns of text."""
     if len(row.cells) > 1 and _DASHES.fullmatch("".join(map(tidy, row.cells))):  # no units, or a line under the names
         return True
-    words = {place: cell for place, cell in enumerate(map(tidy, row.cells)) if not has_no_value(cell)}
+    words = {index: cell for index, cell in enumerate(map(tidy, row.cells)) if not has_no_value(cell)}
     if not words or any(map(_is_value, words.values())):
         return False
     if all(map(_BRACKETED.fullmatch, words.values())):
         return True
-    for place in words:
-        cells = [tidy(other.cells[place]) for other in below if place < len(other.cells)]
+    for index in words:
+        cells = [tidy(other.cells[index]) for other in below if index < len(other.cells)]
         if not any(map(_is_value, cells)) or not all(_is_value(cell) or has_no_value(cell) for cell in cells):
             return False
     return len(row.cells) > 1
 
 
 def _footer(rows: list[Row], width: int) -> str | None:
-    """Why the last row is no data, if it is none."""
-    filled = {place: cell for place, cell in enumerate(map(tidy, rows[-1].cells)) if cell}
-    words = [place for place, cell in filled.items() if not _is_value(cell) and not has_no_value(cell)]
+    """The reason to skip the last row, or None if it holds data."""
+    filled = {index: cell for index, cell in enumerate(map(tidy, rows[-1].cells)) if cell}
+    words = [index for index, cell in filled.items() if not _is_value(cell) and not has_no_value(cell)]
     if len(words) != 1 or width == 1:
         return None
-    place, word = words[0], filled[words[0]]
+    index, word = words[0], filled[words[0]]
     if list(filled) == [0] and (len(rows[-1].cells) < width or (width > 2 and " " in word)):
         return "is a remark"
-    if _TOTAL.fullmatch(word) and not any(row.cells[place : place + 1] == [word] for row in rows[:-1]):
+    if _TOTAL.fullmatch(word) and not any(row.cells[index : index + 1] == [word] for row in rows[:-1]):
         return "holds totals"
     return None

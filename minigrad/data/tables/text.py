@@ -1,16 +1,16 @@
-"""From a file's bytes to text, and the ways in which two texts can mean the same."""
+"""Decoding a table's file, and normalising its cells, column names and categories."""
 
 import codecs
 import re
 import unicodedata
 
-from minigrad.data.opening import reading
 from minigrad.errors import ConfigError, DataError
 from minigrad.records.atomic import PathLike
+from minigrad.records.files import reading
 
-MOST_BYTES = 128 * 2**20
+MAX_BYTES = 128 * 2**20
 
-_MARKS = {
+_BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -31,35 +31,38 @@ _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d*|,\d{1,2})?(e[+-]?\d{1,2})?")
 
 
 def read_text(path: PathLike, encoding: str | None, notes: list[str]) -> str:
-    """The text of a file in UTF-8, UTF-16, UTF-32 or, failing those, Windows-1252."""
+    """The text of a file in UTF-8, UTF-16, UTF-32 or, failing those, Windows-1252.
+
+    The order is fixed: statistical detectors are made for prose, and take some short UTF-8 tables for Windows-1252.
+    """
     with reading(path, "a table") as file:
-        content = file.read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        raise DataError(f"{path} is past the limit of {MOST_BYTES >> 20} MiB for a table. Save larger data as HDF5.")
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise DataError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a table. Save larger data as HDF5.")
     for start, kind in _NOT_TEXT.items():
         if content.startswith(start):
             raise DataError(f"{path} is {kind}, not a table of text. Save it as CSV.")
 
-    certain = next((name for mark, name in _MARKS.items() if content.startswith(mark)), encoding or _unmarked(content))
+    known = next((name for mark, name in _BOMS.items() if content.startswith(mark)), encoding or _guess_utf16(content))
     try:
-        return content.decode(certain or "utf-8").removeprefix("\ufeff")
+        return content.decode(known or "utf-8").removeprefix("\ufeff")
     except LookupError as error:
         raise ConfigError(f"There is no text encoding {encoding!r}. Examples are utf-8, cp1251 and gbk.") from error
     except UnicodeDecodeError as error:
         # Windows-1252 gives every byte a meaning, so it would also "read" UTF-8 that is merely damaged.
         readable = content.decode("utf-8", "ignore")
-        if certain or not readable.isascii():
+        if known or not readable.isascii():
             line = content.count(b"\n", 0, error.start) + 1
             raise DataError(
-                f"{path}, line {line}: the text is not valid {certain or 'utf-8'}. "
+                f"{path}, line {line}: the text is not valid {known or 'utf-8'}. "
                 "Save the file as CSV UTF-8, or name its encoding with --encoding."
             ) from error
     notes.append("The text is not UTF-8, so it was read as Windows-1252 (--encoding overrides).")
     return content.decode("cp1252", "replace")
 
 
-def _unmarked(content: bytes) -> str | None:
-    """UTF-16 without its mark: every other byte of digits and separators is zero."""
+def _guess_utf16(content: bytes) -> str | None:
+    """UTF-16 without a byte-order mark: every other byte of its digits and separators is zero."""
     even, odd = content[0:4096:2], content[1:4096:2]
     if odd.count(0) > len(odd) / 4 > even.count(0):
         return "utf-16-le"

@@ -1,7 +1,7 @@
 """From a column's text to numbers or dates.
 
-Cells that can be read in two ways are settled by evidence: the rest of their column, then the other columns, then
-the file that the model was trained on. Without evidence, the user is asked.
+An ambiguous cell is resolved from the rest of its column, then from the other columns, then from the file that the
+model was trained on. If none of them decides, an error names the option to pass.
 """
 
 import re
@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minigrad.data.tables.cells import CURRENCY, Meanings, as_date, as_number, has_no_value
+from minigrad.data.tables.cells import CURRENCY, Parsed, as_date, as_number, has_no_value
 from minigrad.data.tables.layout import Column, Sheet, read_sheet, some
 from minigrad.data.tables.text import name_key
 from minigrad.errors import ConfigError, DataError
@@ -29,9 +29,9 @@ Kind = Literal["number", "date", "text"]
 
 
 class Convention(NamedTuple):
-    """A matter on which countries differ."""
+    """A choice of format that differs by locale: the decimal mark or the order of a date."""
 
-    parse: Callable[[str], Meanings]
+    parse: Callable[[str], Parsed]
     option: str
     choices: tuple[str, ...]
 
@@ -42,13 +42,13 @@ CONVENTIONS = {
 }
 
 
-class Readings(NamedTuple):
+class ParsedColumn(NamedTuple):
     """A column's distinct cells under each convention that fits them all. Missing values are NaN."""
 
     values: dict[str, np.ndarray]
     unit: str
 
-    def first_doubt(self) -> int | None:
+    def first_ambiguous(self) -> int | None:
         """A cell whose value depends on the convention."""
         first, *others = self.values.values()
         differing = np.flatnonzero(np.any([(first != other) & ~np.isnan(first) for other in others], axis=0))
@@ -67,20 +67,20 @@ class Table:
         date_order: str | None = None,
         habits: Mapping[str, str | None] | None = None,
     ) -> None:
-        self._told = {"number": decimal, "date": date_order}
-        for kind, choice in self._told.items():
+        self._given = {"number": decimal, "date": date_order}
+        for kind, choice in self._given.items():
             if choice not in (None, *CONVENTIONS[kind].choices):
                 raise ConfigError(f"{choice!r} is none of {some(CONVENTIONS[kind].choices)}.")
         self.sheet: Sheet = read_sheet(path, expected, encoding)
         self.notes = self.sheet.notes
         # A file with another separator comes from another program or country.
         self._habits = habits if habits and habits["separator"] == self.sheet.separator else {}
-        self._readings: dict[tuple[Column, str], Readings] = {}
-        self._evidence: dict[str, str | None] = {}
+        self._parsed: dict[tuple[Column, str], ParsedColumn] = {}
+        self._inferred: dict[str, str | None] = {}
 
     def habits(self) -> dict[str, str | None]:
-        """The conventions that this file is known to keep."""
-        found = {kind: self._told[kind] or self._shown_by_columns(kind) for kind in CONVENTIONS}
+        """The file's separator, decimal mark and date order where known, as model.json stores them."""
+        found = {kind: self._given[kind] or self._inferred_convention(kind) for kind in CONVENTIONS}
         return {"separator": self.sheet.separator, **found}
 
     def kind(self, column: Column) -> Kind:
@@ -92,16 +92,16 @@ class Table:
         if any(re.fullmatch(r"0\d+", cell) for cell, _ in sample) and all(cell.isdigit() for cell, _ in sample):
             return "text"  # codes, such as 01067
         for kind in ("number", "date"):
-            meanings = [(CONVENTIONS[kind].parse(cell), count) for cell, count in sample]
-            strays = [count for meaning, count in meanings if not meaning.values]
-            mixed = (len(strays) > 20 and sum(strays) > total / 10) or len({found.unit for found, _ in meanings}) > 5
-            if total and sum(strays) <= total / 2 and not mixed:
-                return "date" if kind == "date" or _named_serials(column.name, meanings) else "number"
+            results = [(CONVENTIONS[kind].parse(cell), count) for cell, count in sample]
+            failed = [count for result, count in results if not result.values]
+            mixed = (len(failed) > 20 and sum(failed) > total / 10) or len({found.unit for found, _ in results}) > 5
+            if total and sum(failed) <= total / 2 and not mixed:
+                return "date" if kind == "date" or _holds_serial_dates(column.name, results) else "number"
         return "text"
 
     def numbers(self, column: Column) -> tuple[np.ndarray, str]:
         """A float64 for each row, NaN where there is none, and the unit that stands beside them."""
-        values = self._settle(column, "number")
+        values = self._resolve(column, "number")
         if (huge := np.flatnonzero(np.abs(values) > LARGEST)).size:
             raise DataError(f"{column.locate(huge[0])} is too large to compute with. Correct the cell or empty it.")
         return values[column.codes], self._read(column, "number").unit
@@ -114,49 +114,49 @@ class Table:
             if SERIAL_RANGE[0] < np.nanmin(days) and np.nanmax(days) < SERIAL_RANGE[1]:
                 self.notes.append(f"Column {column.name!r} was read as a spreadsheet's day numbers (45292 is 2024).")
                 return np.round((days - SERIAL_1970) * DAY)
-        return self._settle(column, "date")[column.codes]
+        return self._resolve(column, "date")[column.codes]
 
-    def _read(self, column: Column, kind: str) -> Readings:
-        if (column, kind) not in self._readings:
-            plain = _read_plain(column) if kind == "number" and self._told[kind] != "comma" else None
-            self._readings[column, kind] = plain or _read_any(column, kind, self._told[kind])
-        return self._readings[column, kind]
+    def _read(self, column: Column, kind: str) -> ParsedColumn:
+        if (column, kind) not in self._parsed:
+            plain = _read_plain(column) if kind == "number" and self._given[kind] != "comma" else None
+            self._parsed[column, kind] = plain or _read_any(column, kind, self._given[kind])
+        return self._parsed[column, kind]
 
-    def _settle(self, column: Column, kind: str) -> np.ndarray:
-        readings = self._read(column, kind)
-        doubt, option = readings.first_doubt(), CONVENTIONS[kind].option
-        if doubt is None:
-            return next(iter(readings.values.values()))
+    def _resolve(self, column: Column, kind: str) -> np.ndarray:
+        parsed = self._read(column, kind)
+        ambiguous, option = parsed.first_ambiguous(), CONVENTIONS[kind].option
+        if ambiguous is None:
+            return next(iter(parsed.values.values()))
         # Points in a file of commas or tabs are what every program writes. Commas there would need quotes.
-        pointed, separator = "." in column.cells[doubt], self.sheet.separator
+        pointed, separator = "." in column.cells[ambiguous], self.sheet.separator
         usual = "point" if separator == "," or (pointed and separator != ";") else None
         for choice, reason in (
-            (self._shown_by_columns(kind), "as the other columns show"),
+            (self._inferred_convention(kind), "as the other columns show"),
             (self._habits.get(kind), "as in the training file"),
             (usual, "as is usual with this separator"),
         ):
-            if choice in readings.values:
+            if choice in parsed.values:
                 if choice != "point" or not pointed:
-                    self.notes.append(f"{column.locate(doubt)} was read with {option} {choice}, {reason}.")
-                return readings.values[choice]
-        ways = (f"{_show(values[doubt], kind)} ({option} {choice})" for choice, values in readings.values.items())
-        raise DataError(f"{column.locate(doubt)} is ambiguous: it can mean {' or '.join(ways)}. Pass one of these.")
+                    self.notes.append(f"{column.locate(ambiguous)} was read with {option} {choice}, {reason}.")
+                return parsed.values[choice]
+        ways = (f"{_show(values[ambiguous], kind)} ({option} {choice})" for choice, values in parsed.values.items())
+        raise DataError(f"{column.locate(ambiguous)} is ambiguous: it can mean {' or '.join(ways)}. Pass one of these.")
 
-    def _shown_by_columns(self, kind: str) -> str | None:
+    def _inferred_convention(self, kind: str) -> str | None:
         """The one convention that fits every column of this kind."""
-        if kind not in self._evidence:
+        if kind not in self._inferred:
             fitting = set(CONVENTIONS[kind].choices)
             for column in self.sheet.columns:
                 try:
                     fitting &= self._read(column, kind).values.keys()
-                except DataError:  # a column of something else shows nothing
+                except DataError:  # a column of another kind
                     continue
-            self._evidence[kind] = fitting.pop() if len(fitting) == 1 else None
-        return self._evidence[kind]
+            self._inferred[kind] = fitting.pop() if len(fitting) == 1 else None
+        return self._inferred[kind]
 
 
-def _read_plain(column: Column) -> Readings | None:
-    """A quick way through the usual column, whose numbers are written as a program writes them."""
+def _read_plain(column: Column) -> ParsedColumn | None:
+    """The fast path, for a column whose every cell `float` can parse."""
     text = "\n".join(column.cells)
     if not _PLAIN.fullmatch(text):
         return None
@@ -165,30 +165,30 @@ def _read_plain(column: Column) -> Readings | None:
     except ValueError:
         return None
     if "." not in text:
-        return Readings({"point": values, "comma": values}, "")
+        return ParsedColumn({"point": values, "comma": values}, "")
     sure = any(cell and "comma" not in as_number(cell).values for cell in column.cells)
-    return Readings({"point": values}, "") if sure else None
+    return ParsedColumn({"point": values}, "") if sure else None
 
 
-def _read_any(column: Column, kind: str, told: str | None) -> Readings:
+def _read_any(column: Column, kind: str, given: str | None) -> ParsedColumn:
     parse, option, choices = CONVENTIONS[kind]
-    values = {choice: np.full(len(column.cells), np.nan) for choice in ([told] if told else choices)}
+    values = {choice: np.full(len(column.cells), np.nan) for choice in ([given] if given else choices)}
     units: dict[str, int] = {}
     for code, cell in enumerate(column.cells):
         if has_no_value(cell):
             continue
-        meanings, unit = parse(cell)
-        if not meanings:
+        results, unit = parse(cell)
+        if not results:
             raise DataError(
                 f"{column.locate(code)} is not a {kind}. Correct the cell or empty it. "
                 "If the column holds categories, train with --categorical or --ignore and its name."
             )
-        if not meanings.keys() & values.keys():
-            source = "was asked for" if told else "the cells above it need"
+        if not results.keys() & values.keys():
+            source = "was asked for" if given else "the cells above it need"
             raise DataError(f"{column.locate(code)} does not fit {option} {' or '.join(values)}, which {source}.")
-        values = {choice: array for choice, array in values.items() if choice in meanings}
+        values = {choice: array for choice, array in values.items() if choice in results}
         for choice, array in values.items():
-            array[code] = meanings[choice]
+            array[code] = results[choice]
         units.setdefault(unit, code)
     if any(re.fullmatch(CURRENCY, unit) for unit in units):
         units.pop("", None)  # people often write the currency on some amounts only
@@ -198,7 +198,7 @@ def _read_any(column: Column, kind: str, told: str | None) -> Readings:
             f"{column.locate(second)} has another unit than {column.cells[first]!r} above it. Write the whole "
             "column in one unit, or train with --categorical and its name."
         )
-    return Readings(values, next(iter(units), ""))
+    return ParsedColumn(values, next(iter(units), ""))
 
 
 def could_be_days(numbers: ArrayLike) -> bool:
@@ -206,9 +206,9 @@ def could_be_days(numbers: ArrayLike) -> bool:
     return bool(np.min(numbers) > 20_000 and np.max(numbers) < 60_000)
 
 
-def _named_serials(name: str, meanings: list[tuple[Meanings, int]]) -> bool:
+def _holds_serial_dates(name: str, results: list[tuple[Parsed, int]]) -> bool:
     named = re.search(r"date\b|\bdate|datum|fecha|\b(day|when|timestamp)\b| (on|at)$", name_key(name))
-    return bool(named) and could_be_days([value for meaning, _ in meanings for value in meaning.values.values()])
+    return bool(named) and could_be_days([value for result, _ in results for value in result.values.values()])
 
 
 def _show(value: float, kind: str) -> str:
