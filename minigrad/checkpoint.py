@@ -86,7 +86,7 @@ def gather(
     weights |= {path: _rounded(to_numpy(buffer.data), others, path) for path, buffer in model.buffers().items()}
     sections = {"model": _renamed(weights, rename)}
     for name, (child, one) in _paired(model, optimizer).items():
-        one._look_at(child)
+        one.check_model(child)
         record = _with_paths(_rounded(one.to_record(), others, "optimizer"), name, rename)
         if isinstance(optimizer, Mapping):
             sections.setdefault("optimizers", {})[name] = record
@@ -114,7 +114,7 @@ def restore(
         else:
             record = files.section(contents, "optimizer")
         known = None if strict else {path for path, _ in walk(child)}
-        loads.append(one._prepare_load(_with_paths(record, name, rename, known), child))
+        loads.append(one.prepare_load(_with_paths(record, name, rename, known), child))
     stream = None if optimizer is None else _read_stream(files.section(contents, "random"))
 
     state_dict.assign(assignments)

@@ -23,6 +23,11 @@ def xp(x: object) -> Any:
     return sys.modules["cupy"] if on_gpu(x) else np
 
 
+def all_on_numpy(arrays: list[Array]) -> bool:
+    """Whether no kernel would run on these arrays: they are on the host, and the backend is `numpy`."""
+    return get_backend() == "numpy" and set(map(type, arrays)) == {np.ndarray}
+
+
 def is_float(x: Any) -> bool:
     """Whether `x` is an array that can have a gradient."""
     return hasattr(x, "dtype") and x.dtype.kind == "f"

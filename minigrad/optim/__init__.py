@@ -1,17 +1,18 @@
 """Optimizers. A rule steps one parameter; `Optimizer` adds clipping, groups, the schedule and the record."""
 
-from minigrad.optim.adagrad import Adagrad, AdagradRule
-from minigrad.optim.adam import Adam, AdamRule, AdamW, AdamWRule
-from minigrad.optim.adan import Adan, AdanRule
+from minigrad.optim.aliases import SGD, Adagrad, Adam, AdamW, Adan, Muon, RMSprop
 from minigrad.optim.average import MovingAverage
+from minigrad.optim.bookkeeping.groups import Group
 from minigrad.optim.gradients import add_grads, blend_grads, grad_cosine, grad_norm, scale_grads, zero_grads
-from minigrad.optim.groups import Group
-from minigrad.optim.lbfgs import LBFGS
-from minigrad.optim.muon import Muon, MuonRule
+from minigrad.optim.lbfgs.optimizer import LBFGS
 from minigrad.optim.optimizer import Optimizer
-from minigrad.optim.rmsprop import RMSprop, RMSpropRule
-from minigrad.optim.rule import Rule
-from minigrad.optim.sgd import SGD, SGDRule
+from minigrad.optim.rules.adagrad import AdagradRule
+from minigrad.optim.rules.adam import AdamRule, AdamWRule
+from minigrad.optim.rules.adan import AdanRule
+from minigrad.optim.rules.base import Rule
+from minigrad.optim.rules.muon import MuonRule
+from minigrad.optim.rules.rmsprop import RMSpropRule
+from minigrad.optim.rules.sgd import SGDRule
 
 __all__ = [
     "LBFGS",

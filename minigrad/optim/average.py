@@ -69,9 +69,10 @@ class MovingAverage(Recorded):
         return {"kind": "average", "version": VERSION, "updates": self.updates, "parameters": averages}
 
     def load_record(self, record: Record) -> None:
-        self._prepare_load(record)()
+        self.prepare_load(record)()
 
-    def _prepare_load(self, record: Record) -> Callable[[], None]:
+    def prepare_load(self, record: Record) -> Callable[[], None]:
+        """Check a record, changing nothing. What this returns loads it, and cannot fail."""
         check_tag(record, "average", VERSION, "the moving average")
         updates = count(record, "updates", "the moving average")
         given = field(record, "parameters", Mapping, "the moving average")

@@ -6,7 +6,7 @@ from typing import Any
 from minigrad.core.guards import explain_arguments, lacks
 from minigrad.core.module import Module
 from minigrad.errors import StateError
-from minigrad.optim.layout import Layout
+from minigrad.optim.bookkeeping.index import ModelIndex
 from minigrad.records.recorded import Recorded
 from minigrad.records.tags import Record
 from minigrad.schedule import Schedule
@@ -26,7 +26,7 @@ class BaseOptimizer(Recorded):
     def __init__(self, lr: float | Schedule) -> None:
         self.schedule = as_schedule(lr)
         self._model: Module | None = None
-        self._layout: Layout | None = None
+        self._index: ModelIndex | None = None
 
     @property
     def lr(self) -> float:
@@ -39,21 +39,21 @@ class BaseOptimizer(Recorded):
 
     def load_record(self, record: Record) -> None:
         """Go on from a record. Before the first step there is no model, so that step checks the paths and shapes."""
-        self._prepare_load(record, self._model)()
+        self.prepare_load(record, self._model)()
 
-    def _prepare_load(self, record: Record, model: Module | None) -> Callable[[], None]:
+    def prepare_load(self, record: Record, model: Module | None) -> Callable[[], None]:
         """Check a record against a model, changing nothing. What this returns loads it, and cannot fail."""
         raise NotImplementedError
 
-    def _look_at(self, model: Module) -> Layout:
-        """A new layout of the model. Refuses a model that is not this optimizer's."""
-        layout, other = Layout(model), None if self._model is model else self._model
-        if other is not None and Layout(other).paths.keys() != layout.paths.keys():
+    def check_model(self, model: Module) -> ModelIndex:
+        """Refuse a model that is not this optimizer's. Returns the index of its parameters that the check made."""
+        index, other = ModelIndex(model), None if self._model is model else self._model
+        if other is not None and ModelIndex(other).paths.keys() != index.paths.keys():
             raise StateError(
                 f"This {type(self).__name__} belongs to the first model that it met, and this model has other "
                 "parameters. Make a new optimizer; `new.load_record(old.to_record())` carries the progress over."
             )
-        return layout
+        return index
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_layout": None}  # it knows objects by their ids, which their copies do not have
+        return vars(self) | {"_index": None}  # it knows objects by their ids, which their copies do not have

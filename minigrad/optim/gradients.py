@@ -10,12 +10,12 @@ from minigrad.core.module import Module
 from minigrad.core.trees import Grads, flatten, unflatten
 from minigrad.errors import ShapeError
 from minigrad.ops.optimizers import squared_norm
-from minigrad.optim.layout import Layout
+from minigrad.optim.bookkeeping.index import ModelIndex
 
 
 def zero_grads(model: Module) -> Grads:
     """Zeros for each parameter that is not frozen."""
-    return unflatten({path: xp(p.data).zeros_like(p.data) for path, p in Layout(model).learning().items()})
+    return unflatten({path: xp(p.data).zeros_like(p.data) for path, p in ModelIndex(model).trainable().items()})
 
 
 def add_grads(a: Grads, b: Grads) -> Grads:

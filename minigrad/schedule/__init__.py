@@ -1,8 +1,8 @@
 """Learning-rate schedules. `step()` returns the rate to use now; an optimizer takes one as its `lr`."""
 
-from minigrad.schedule.base import Schedule, from_config
+from minigrad.schedule.base import Constant, Schedule
 from minigrad.schedule.combined import Composed, Sequential, warmup
-from minigrad.schedule.curves import Constant, Cosine, Exponential, Linear, Noam, Step
+from minigrad.schedule.curves import Cosine, Exponential, Linear, Noam, Step, from_config
 
 __all__ = [
     "Composed",

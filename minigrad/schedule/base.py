@@ -1,11 +1,11 @@
-"""What every schedule shares: the count of steps, the record and the config."""
+"""What every schedule shares: the count of steps, the record and the config. A plain number is a `Constant`."""
 
 import copy
 import inspect
 import math
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+from minigrad.core.arguments import real_number
 from minigrad.core.guards import explain_arguments
 from minigrad.errors import ConfigError, UnsupportedError
 from minigrad.records.recorded import Recorded
@@ -13,7 +13,7 @@ from minigrad.records.tags import Record, check_tag, count
 
 VERSION = 1
 
-_KINDS: dict[str, type["Schedule"]] = {}
+KINDS: dict[str, type["Schedule"]] = {}  # every subclass, for `from_config`
 
 
 class Schedule(Recorded):
@@ -29,7 +29,7 @@ class Schedule(Recorded):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.kind = vars(cls).get("kind", cls.__name__)
-        _KINDS[cls.kind] = cls
+        KINDS[cls.kind] = cls
         explain_arguments(cls)
 
     def rate(self, i: int) -> float:
@@ -81,21 +81,16 @@ class Schedule(Recorded):
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
-def from_config(config: Mapping[str, Any]) -> Schedule:
-    """Build a schedule from its settings, such as `{"kind": "cosine", "initial_lr": 0.5, "num_iters": 2}`."""
-    if not isinstance(config, Mapping) or not isinstance(config.get("kind"), str):
-        raise ConfigError(f"The config of a schedule is a dict with a 'kind', not {config!r}.")
-    settings = dict(config)
-    kind = settings.pop("kind")
-    if kind not in _KINDS:
-        kinds = sorted(name for name in _KINDS if not name.startswith("_"))
-        raise ConfigError(f"There is no schedule of kind {kind!r}. Choose one of: {', '.join(kinds)}.")
-    signature = inspect.signature(_KINDS[kind])
-    try:
-        signature.bind(**settings)
-    except TypeError as error:
-        raise ConfigError(f"A {kind} schedule has the fields {', '.join(signature.parameters)}: {error}.") from None
-    return _KINDS[kind](**settings)
+class Constant(Schedule):
+    """The same rate at every step."""
+
+    kind = "constant"
+
+    def __init__(self, lr: float) -> None:
+        self.lr = real_number(self, "lr", lr, least=0)
+
+    def rate(self, i: int) -> float:
+        return self.lr
 
 
 def _as_config(value: Any) -> Any:

@@ -1,24 +1,13 @@
-"""The schedules that are one formula. i counts steps from 0."""
+"""The schedules that are one formula, and building any schedule from its settings. i counts steps from 0."""
 
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from minigrad.core.arguments import real_number, whole_number
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.schedule.base import Schedule, from_config
-
-
-class Constant(Schedule):
-    """The same rate at every step."""
-
-    kind = "constant"
-
-    def __init__(self, lr: float) -> None:
-        self.lr = real_number(self, "lr", lr, least=0)
-
-    def rate(self, i: int) -> float:
-        return self.lr
+from minigrad.schedule.base import KINDS, Constant, Schedule
 
 
 class Linear(Schedule):
@@ -97,6 +86,23 @@ class Step(Schedule):
 
     def rate(self, i: int) -> float:
         return self.initial_lr * self.gamma ** (i // self.step_size)
+
+
+def from_config(config: Mapping[str, Any]) -> Schedule:
+    """Build a schedule from its settings, such as `{"kind": "cosine", "initial_lr": 0.5, "num_iters": 2}`."""
+    if not isinstance(config, Mapping) or not isinstance(config.get("kind"), str):
+        raise ConfigError(f"The config of a schedule is a dict with a 'kind', not {config!r}.")
+    settings = dict(config)
+    kind = settings.pop("kind")
+    if kind not in KINDS:
+        kinds = sorted(name for name in KINDS if not name.startswith("_"))
+        raise ConfigError(f"There is no schedule of kind {kind!r}. Choose one of: {', '.join(kinds)}.")
+    signature = inspect.signature(KINDS[kind])
+    try:
+        signature.bind(**settings)
+    except TypeError as error:
+        raise ConfigError(f"A {kind} schedule has the fields {', '.join(signature.parameters)}: {error}.") from None
+    return KINDS[kind](**settings)
 
 
 def as_schedule(lr: Any) -> Schedule:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from minigrad import nn, optim
-from minigrad.optim.line_search import Point, strong_wolfe
+from minigrad.optim.lbfgs.line_search import Point, strong_wolfe
 from tests.optim.models import TARGET, Weights, X, loss_and_grads, mlp, value
 
 torch = pytest.importorskip("torch")

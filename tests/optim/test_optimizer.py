@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim, schedule
-from minigrad.optim import adam
+from minigrad.optim.rules import adam
 from tests.optim.models import Harmonic, Weights, loss_and_grads, mlp, snapshot, train, value
 
 
@@ -230,6 +230,43 @@ def test_a_parameter_may_take_the_place_of_any_attribute(before):
     assert (value(model.a), value(model.b)) == (-1, 0)
 
 
+@both_ways
+@pytest.mark.parametrize("before", [[None], [1.0], [], {0: "none"}, [None] * 100])
+def test_a_parameter_may_join_a_list_or_a_dict(wrap, before):
+    model, optimizer = wrap(Weights(a=[1.0])), optim.SGD(1.0)
+    model.module.items = items = copy.copy(before)
+    optimizer.step(model, {"a": np.ones(1)})
+    if not items:
+        items.append(None)
+    items[0] = mg.Parameter(np.ones(1))
+    optimizer.step(model, {"items": [np.ones(1)]})
+    assert value(items[0]) == 0
+
+
+def test_a_parameter_that_moves_takes_the_group_of_its_new_path():
+    model, parameter = nn.Module(), mg.Parameter(np.zeros(1))
+    model.slow, model.fast = [parameter], []
+    optimizer = optim.SGD(1.0, groups=[optim.Group(lambda path, _: path.startswith("fast"), lr=10.0)])
+    optimizer.step(model, {"slow": [np.ones(1)]})
+    model.fast.append(model.slow.pop())
+    optimizer.step(model, {"fast": [np.ones(1)]})
+    assert value(parameter) == -11
+    model.last = vars(model).pop("fast")
+    optimizer.step(model, {"last": [np.ones(1)]})
+    assert value(parameter) == -12
+
+
+def test_groups_are_not_chosen_again_when_only_numbers_change():
+    model, asked = nn.LR(Weights(w=[0.0]), 1.0), []
+    model.history = [0.0] * 100
+    optimizer = optim.SGD(1.0, groups=[optim.Group(lambda path, _: asked.append(path))])
+    for multiplier in (1.0, 0.5, 0.25):
+        model.multiplier = multiplier
+        model.history.append(multiplier)
+        optimizer.step(model, {"w": np.ones(1)})
+    assert asked == ["w"] and value(model.w) == -1.75
+
+
 def test_an_optimizer_belongs_to_the_first_model_that_it_steps():
     model, optimizer = mlp(), optim.Adam()
     with pytest.raises(mg.MinigradError):
@@ -266,8 +303,9 @@ def test_state_follows_the_dtype_and_the_device(backend):
 def test_each_group_is_one_fused_call(monkeypatch):
     calls = []
     monkeypatch.setattr(adam, "adam_step", lambda weights, *rest: calls.append(len(weights)))
-    train(nn.Sequential(nn.LR(nn.Linear(3, 3), 0.1), mlp()), optim.Adam())
-    train(mlp(), optim.Adam(groups=[optim.Group("*.bias", lr=0.1)]))
+    with mg.use_backend("cpu"):
+        train(nn.Sequential(nn.LR(nn.Linear(3, 3), 0.1), mlp()), optim.Adam())
+        train(mlp(), optim.Adam(groups=[optim.Group("*.bias", lr=0.1)]))
     assert calls == [6, 2, 2]
 
 

@@ -1,12 +1,14 @@
 """One battery for every rule, and the rules that PyTorch cannot vouch for."""
 
 import copy
+import sys
 
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
+from minigrad.backend import faults
 from tests.optim.models import Sign, Weights, loss_and_grads, mlp, snapshot, train, value
 
 RULES = [
@@ -75,6 +77,21 @@ def test_step_is_step_all_for_one_parameter(rule, rng):
         rule.step(one, grad, states[0], 0.1)
         rule.step_all([many], [grad], [states[1]], [0.1])
     np.testing.assert_array_equal(one, many)
+
+
+@every_rule
+def test_on_numpy_the_step_that_one_reads_is_the_step_that_runs(rule):
+    entered = []
+    with mg.use_backend("numpy"):
+        model, optimizer = mlp(), optim.Optimizer(rule)
+        grads, profiler = loss_and_grads(model)[1], sys.getprofile()
+        sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame.f_code))
+        try:
+            optimizer.step(model, grads)
+        finally:
+            sys.setprofile(profiler)
+    assert entered.count(type(rule).step.__code__) == 4
+    assert faults.__file__ not in {code.co_filename for code in entered}
 
 
 @pytest.mark.parametrize("base", [optim.SGDRule, optim.AdamRule, optim.AdamWRule, optim.RMSpropRule])

@@ -7,7 +7,7 @@ from minigrad.core.module import Module, members
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, InputTypeError, StateError, UnsupportedError
 from minigrad.optim.base import BaseOptimizer
-from minigrad.optim.lbfgs import LBFGS
+from minigrad.optim.lbfgs.optimizer import LBFGS
 
 
 class OptimizerPerChild:

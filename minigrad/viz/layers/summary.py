@@ -9,8 +9,8 @@ from minigrad.core.parameter import Parameter
 from minigrad.core.trees import join, unflatten
 from minigrad.errors import UnsupportedError
 from minigrad.nn.wrappers import Wrapper
-from minigrad.optim.applyers import Handed, Receiver
-from minigrad.optim.layout import Layout
+from minigrad.optim.bookkeeping.index import ModelIndex
+from minigrad.optim.updates import Collector, PendingUpdate
 from minigrad.viz.layers.outline import label, missing_flops_note, outline
 from minigrad.viz.layers.recording import Visit, check_model, kind, record
 from minigrad.viz.text import NOTHING, TextTable, amount, scaled, shape_of, shape_text
@@ -141,9 +141,10 @@ def _children(module: Module) -> list[tuple[str, Module]]:
 
 def _multipliers(model: Module) -> dict[int, float]:
     """The rate multiplier of each trainable parameter, by id. They come from `update`, so any wrapper's counts."""
-    probed = copy.deepcopy(model) if Layout(model).custom else model  # an `update` of the user's may change things
+    # An `update` of the user's may change things.
+    probed = copy.deepcopy(model) if ModelIndex(model).custom_updaters else model
     originals = {id(copied): id(own) for (_, copied), (_, own) in zip(walk(probed), walk(model), strict=True)}
     grads = {path: member.data for path, member in walk(probed) if isinstance(member, Parameter)}
-    handed: list[Handed] = []
-    probed.update(Receiver(handed.append), unflatten(grads))
-    return {originals[id(parameter)]: multiplier for parameter, _, multiplier in handed}
+    updates: list[PendingUpdate] = []
+    probed.update(Collector(updates.append), unflatten(grads))
+    return {originals[id(parameter)]: multiplier for parameter, _, multiplier in updates}

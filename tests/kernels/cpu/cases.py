@@ -13,6 +13,7 @@ from minigrad.ops.windows import output_size
 
 for _family in pkgutil.iter_modules(minigrad.ops.__path__):  # an op is known once its file has been imported
     importlib.import_module(f"minigrad.ops.{_family.name}")
+importlib.import_module("minigrad.optim")  # the optimizers' ops stand beside their rules
 
 
 def reference(name, *args):

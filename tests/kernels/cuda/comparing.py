@@ -13,6 +13,7 @@ from minigrad.backend.dispatch import REFERENCES, kernels
 
 for _module in pkgutil.iter_modules(ops.__path__):
     importlib.import_module(f"minigrad.ops.{_module.name}")
+importlib.import_module("minigrad.optim")  # the optimizers' ops stand beside their rules
 
 
 def family(name):

@@ -1,12 +1,9 @@
 """Adagrad."""
 
 from dataclasses import dataclass
-from typing import Unpack
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.optim.optimizer import Optimizer, Options
-from minigrad.optim.rule import LibraryRule, State
-from minigrad.schedule import Schedule
+from minigrad.optim.rules.base import LibraryRule, State
 
 
 @dataclass
@@ -37,18 +34,3 @@ class AdagradRule(LibraryRule):
             grad = grad + self.weight_decay * weight
         state["sum"] += grad * grad
         weight -= lr / (1 + (state["step"] - 1) * self.lr_decay) * grad / (xp(weight).sqrt(state["sum"]) + self.eps)
-
-
-class Adagrad(Optimizer):
-    """Adagrad (Duchi, Hazan and Singer, 2011). `options` are those of `Optimizer`."""
-
-    def __init__(
-        self,
-        lr: float | Schedule = 1e-2,
-        lr_decay: float = 0.0,
-        weight_decay: float = 0.0,
-        initial_accumulator_value: float = 0.0,
-        eps: float = 1e-10,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(AdagradRule(lr_decay, weight_decay, initial_accumulator_value, eps), lr, **options)

@@ -8,17 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.arguments import one_of, real_number, whole_number
 from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter
 from minigrad.core.trees import Grads
-from minigrad.errors import ConfigError, InputTypeError, StateError, UnsupportedError
-from minigrad.optim.applyers import collect
+from minigrad.errors import InputTypeError, StateError, UnsupportedError
 from minigrad.optim.base import BaseOptimizer
-from minigrad.optim.curvature import Memory, direction, dot
-from minigrad.optim.layout import Layout
-from minigrad.optim.line_search import Point, strong_wolfe
-from minigrad.optim.rule import recorded_shape
+from minigrad.optim.bookkeeping.index import ModelIndex
+from minigrad.optim.lbfgs.curvature import Memory, direction, dot
+from minigrad.optim.lbfgs.line_search import Point, strong_wolfe
+from minigrad.optim.rules.base import recorded_shape
+from minigrad.optim.updates import collect_updates
 from minigrad.records.tags import Record, check_tag, field
 from minigrad.schedule import Schedule
 
@@ -30,9 +30,9 @@ VERSION = 1
 class Objective:
     """The loss as a function of one vector, which holds all the parameters that are not frozen."""
 
-    def __init__(self, layout: Layout, closure: Closure) -> None:
-        self.layout, self.closure = layout, closure
-        self.parameters = list(layout.learning().values())
+    def __init__(self, index: ModelIndex, closure: Closure) -> None:
+        self.index, self.closure = index, closure
+        self.parameters = list(index.trainable().values())
         self.evaluations = 0
 
     def position(self) -> Array:
@@ -51,10 +51,10 @@ class Objective:
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputTypeError(f"The closure of LBFGS returns (loss, grads), not a {type(result).__name__}.")
         grads = {}
-        for parameter, grad, multiplier in collect(self.layout, result[1]):
+        for parameter, grad, multiplier in collect_updates(self.index, result[1]):
             if multiplier != 1:
                 raise UnsupportedError(
-                    f"{self.layout.name(parameter)!r} is under nn.LR with a multiplier of {multiplier:g}, but LBFGS "
+                    f"{self.index.name(parameter)!r} is under nn.LR with a multiplier of {multiplier:g}, but LBFGS "
                     "moves all parameters as one vector and has no rate for each. Remove nn.LR, or use nn.Frozen."
                 )
             grads[id(parameter)] = grad
@@ -94,9 +94,7 @@ class LBFGS(BaseOptimizer):
         self.tolerance_grad = real_number(self, "tolerance_grad", tolerance_grad)
         self.tolerance_change = real_number(self, "tolerance_change", tolerance_change)
         self.history_size = whole_number(self, "history_size", history_size)
-        if line_search_fn not in (None, "strong_wolfe"):
-            raise ConfigError(f'LBFGS needs line_search_fn to be None or "strong_wolfe", not {line_search_fn!r}.')
-        self.line_search_fn = line_search_fn
+        self.line_search_fn = one_of(self, "line_search_fn", line_search_fn, (None, "strong_wolfe"))
         self._memory: Memory | None = None
         self._shapes: dict[str, tuple[int, ...]] = {}  # of the parameters in the memory's vectors, in order
         self._parameters: list[Parameter] = []  # those themselves, once there is a model
@@ -108,19 +106,19 @@ class LBFGS(BaseOptimizer):
         """
         if not callable(closure):
             raise InputTypeError("LBFGS evaluates the model many times: pass a function that returns (loss, grads).")
-        layout = self._look_at(model)
-        layout.check_frozen()
-        if layout.custom:
+        index = self.check_model(model)
+        index.check_frozen()
+        if index.custom_updaters:
             raise UnsupportedError(
                 f"LBFGS moves all parameters as one vector, so it cannot go through the `update` of "
-                f"{type(layout.custom[0]).__name__}. Use an optimizer with a rule for each parameter."
+                f"{type(index.custom_updaters[0]).__name__}. Use an optimizer with a rule for each parameter."
             )
         if self._model is None:
-            _check_shapes(self._shapes, layout)
-        objective = Objective(layout, closure)
+            _check_shapes(self._shapes, index)
+        objective = Objective(index, closure)
         if not objective.parameters:
             raise StateError("LBFGS has nothing to move: the model has no parameters that are not frozen.")
-        start, memory = objective.position(), self._memory_for(layout)
+        start, memory = objective.position(), self._memory_for(index)
         if memory is not None:
             memory = memory.converted(lambda vector: as_features(vector, start))
         try:
@@ -129,7 +127,7 @@ class LBFGS(BaseOptimizer):
         except BaseException:
             objective.move_to(start)
             raise
-        self._keep(memory, layout)
+        self._keep(memory, index)
         self.schedule.steps += 1
         return loss
 
@@ -161,23 +159,23 @@ class LBFGS(BaseOptimizer):
                 break
         return memory
 
-    def _memory_for(self, layout: Layout) -> Memory | None:
+    def _memory_for(self, index: ModelIndex) -> Memory | None:
         """The memory, unless parameters have been frozen or replaced since: then it is of another vector."""
         known = [(id(p), shape) for p, shape in zip(self._parameters, self._shapes.values(), strict=False)]
-        same = known == [(id(parameter), parameter.shape) for parameter in layout.learning().values()]
+        same = known == [(id(parameter), parameter.shape) for parameter in index.trainable().values()]
         return self._memory if same or self._model is None else None
 
-    def _keep(self, memory: Memory | None, layout: Layout) -> None:
-        learning = layout.learning()
-        self._model, self._memory, self._parameters = layout.model, memory, list(learning.values())
+    def _keep(self, memory: Memory | None, index: ModelIndex) -> None:
+        learning = index.trainable()
+        self._model, self._memory, self._parameters = index.model, memory, list(learning.values())
         self._shapes = {path: parameter.shape for path, parameter in learning.items()}
 
     def to_record(self) -> Record:
         """The schedule's progress, the remembered moves, and the parameters that those are made of."""
         memory, shapes = self._memory, self._shapes
         if self._model is not None:
-            layout = Layout(self._model)
-            memory, shapes = self._memory_for(layout), {path: p.shape for path, p in layout.learning().items()}
+            index = ModelIndex(self._model)
+            memory, shapes = self._memory_for(index), {path: p.shape for path, p in index.trainable().items()}
         return {
             "kind": "lbfgs",
             "version": VERSION,
@@ -186,28 +184,28 @@ class LBFGS(BaseOptimizer):
             "memory": None if memory is None else memory.to_record(),
         }
 
-    def _prepare_load(self, record: Record, model: Module | None) -> Callable[[], None]:
+    def prepare_load(self, record: Record, model: Module | None) -> Callable[[], None]:
         check_tag(record, "lbfgs", VERSION, "the optimizer")
         self.schedule.copy().load_record(field(record, "schedule", Mapping, "LBFGS"))
         parameters = field(record, "parameters", Mapping, "LBFGS")
         shapes = {path: recorded_shape(item, repr(path)) for path, item in parameters.items()}
         kept = field(record, "memory", Mapping | None, "LBFGS")
         memory = None if kept is None else Memory.from_record(kept, sum(map(math.prod, shapes.values())))
-        layout = None if model is None else self._look_at(model)
-        if layout is not None:
-            _check_shapes(shapes, layout)
+        index = None if model is None else self.check_model(model)
+        if index is not None:
+            _check_shapes(shapes, index)
 
         def load() -> None:
             self.schedule.load_record(record["schedule"])
             self._memory, self._shapes = memory, shapes
-            if layout is not None:
-                self._keep(memory, layout)
+            if index is not None:
+                self._keep(memory, index)
 
         return load
 
 
-def _check_shapes(recorded: dict[str, tuple[int, ...]], layout: Layout) -> None:
-    own = [(path, parameter.shape) for path, parameter in layout.learning().items()]
+def _check_shapes(recorded: dict[str, tuple[int, ...]], index: ModelIndex) -> None:
+    own = [(path, parameter.shape) for path, parameter in index.trainable().items()]
     if recorded and list(recorded.items()) != own:
         theirs, ours = next(pair for pair in zip_longest(recorded.items(), own) if pair[0] != pair[1])
         raise StateError(f"The record of LBFGS is for other parameters: it has {theirs} where the model has {ours}.")

@@ -2,19 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Unpack
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.arguments import one_of, real_number, whole_number
 from minigrad.errors import ConfigError
 from minigrad.ops.linear import linear
-from minigrad.ops.optimizers import blend_into
-from minigrad.optim.adam import AdamWRule
-from minigrad.optim.optimizer import Optimizer, Options
-from minigrad.optim.rule import LibraryRule, State
-from minigrad.schedule import Schedule
+from minigrad.optim.rules.adam import AdamWRule
+from minigrad.optim.rules.base import LibraryRule, State, blend_into
 
-_COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # Keller Jordan's, as in PyTorch
+COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # Keller Jordan's, as in PyTorch
 _ADJUSTMENTS = (None, "original", "match_rms_adamw")
 
 
@@ -53,7 +49,7 @@ class MuonRule(LibraryRule):
     weight_decay: float = 0.1
     momentum: float = 0.95
     nesterov: bool = True
-    ns_coefficients: tuple[float, ...] = _COEFFICIENTS
+    ns_coefficients: tuple[float, ...] = COEFFICIENTS
     eps: float = 1e-7
     ns_steps: int = 5
     adjust_lr_fn: str | None = None
@@ -67,8 +63,7 @@ class MuonRule(LibraryRule):
         if not isinstance(self.ns_coefficients, list | tuple) or len(self.ns_coefficients) != 3:
             raise ConfigError(f"Muon needs ns_coefficients to be 3 numbers, not {self.ns_coefficients!r}.")
         self.ns_coefficients = tuple(real_number(self, "each of ns_coefficients", c) for c in self.ns_coefficients)
-        if self.adjust_lr_fn not in _ADJUSTMENTS:
-            raise ConfigError(f"Muon needs adjust_lr_fn to be one of {_ADJUSTMENTS}, not {self.adjust_lr_fn!r}.")
+        one_of(self, "adjust_lr_fn", self.adjust_lr_fn, _ADJUSTMENTS)
         self._adamw = AdamWRule(self.adamw_betas, self.adamw_eps, self.weight_decay)
 
     def init(self, weight: Array) -> State:
@@ -84,27 +79,3 @@ class MuonRule(LibraryRule):
         k = 0.2 * math.sqrt(max(rows, columns)) if matched else math.sqrt(max(1, rows / max(columns, 1)))
         weight *= 1 - lr * self.weight_decay
         weight -= lr * k * orthogonalized(update, self.ns_coefficients, self.ns_steps, self.eps)
-
-
-class Muon(Optimizer):
-    """Muon (Jordan and others, 2024) for matrices, and AdamW for the rest. `options` are those of `Optimizer`."""
-
-    def __init__(
-        self,
-        lr: float | Schedule = 1e-3,
-        weight_decay: float = 0.1,
-        momentum: float = 0.95,
-        nesterov: bool = True,
-        ns_coefficients: tuple[float, ...] = _COEFFICIENTS,
-        eps: float = 1e-7,
-        ns_steps: int = 5,
-        adjust_lr_fn: str | None = None,
-        *,
-        adamw_betas: tuple[float, float] = (0.9, 0.999),
-        adamw_eps: float = 1e-8,
-        **options: Unpack[Options],
-    ) -> None:
-        rule = MuonRule(
-            weight_decay, momentum, nesterov, ns_coefficients, eps, ns_steps, adjust_lr_fn, adamw_betas, adamw_eps
-        )
-        super().__init__(rule, lr, **options)

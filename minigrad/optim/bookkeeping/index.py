@@ -1,7 +1,8 @@
-"""What an optimizer knows of a model's structure. It looks once, and again only if the structure has changed."""
+"""Where a model's parameters are, and the checks of gradients whose errors need those paths."""
 
-from collections.abc import Mapping
-from operator import getitem, is_
+import math
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from minigrad.backend.arrays import Array, as_features
@@ -11,11 +12,13 @@ from minigrad.core.trees import BRANCHES, Grads, entries, flatten, join
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, StateError
 from minigrad.nn.wrappers import LR, Frozen, Wrapper
 
-# These only pass gradients down. Any other `update` may look at the weights after it has handed them over.
+# These only pass gradients down. Any other `update` may look at the weights after it has passed them on.
 _PLAIN_UPDATES = (Module.update, Wrapper.update, LR.update, Frozen.update)
+_MOST_PLAIN_ITEMS = 64  # a longer list or dict without members is data, such as a vocabulary, and is not watched
+_END = [object()]  # follows a list, so that an item cannot pass unnoticed from it to the next
 
 
-class Layout:
+class ModelIndex:
     """A model's parameters and the paths to them."""
 
     def __init__(self, model: Module) -> None:
@@ -28,45 +31,51 @@ class Layout:
         self.paths: dict[int, list[str]] = {}  # by the id of the parameter; a tied one has several
         for path, parameter in self.by_path.items():
             self.paths.setdefault(id(parameter), []).append(path)
-        self.tied = len(self.paths) < len(self.by_path)
+        self.has_ties = len(self.paths) < len(self.by_path)
         self.frozen = {
             path for start, module in modules if isinstance(module, Frozen) for path, _ in walk(module, start)
         }
-        self.custom = [
+        self.custom_updaters = [
             module for _, module in modules if getattr(module.update, "__func__", None) not in _PLAIN_UPDATES
         ]
 
-        self._holders: list[Any] = []  # each module's attributes, and the lists and dicts among them
-        self._links: list[tuple[Any, Any, Any]] = []  # (holder, key, what was there)
+        # A step notices a change by comparing what these containers hold with `contents`, item by item.
+        self.containers: list[Iterable[Any]] = []
+        self._keys: set[Any] = set()
         for _, module in modules:
-            self._remember(vars(module))
-        self._sizes = list(map(len, self._holders))
-        self._where, self._keys, self._items = ([link[i] for link in self._links] for i in range(3))
+            self._watch(vars(module))
+        self.containers.append(_END)
+        self.contents = list(chain.from_iterable(self.containers))
 
-    def _remember(self, holder: Any) -> None:
-        self._holders.append(holder)
-        for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
-            is_branch = isinstance(item, BRANCHES) and (_holds_members(item) or not item)
-            if is_branch or item is None or isinstance(item, Module | Owned):
-                self._links.append((holder, key, item))
-            if is_branch:
-                self._remember(item)
+    def _watch(self, branch: Any) -> None:
+        if isinstance(branch, dict):
+            self.containers += [branch.keys(), branch.values()]
+            self._keys.update(branch)
+        else:
+            self.containers += [branch, _END]
+        for _, item in entries(branch):
+            if isinstance(item, BRANCHES) and _is_structure(item):
+                self._watch(item)
 
-    def is_current(self) -> bool:
-        """Whether each module still holds what it held. `map` runs in C, so this costs a hundredth of a new look."""
-        try:
-            same = all(map(is_, map(getitem, self._where, self._keys), self._items))
-        except LookupError:
-            return False
-        return same and list(map(len, self._holders)) == self._sizes
+    def absorb_data_changes(self) -> bool:
+        """If only plain data has changed, such as a counter or a multiplier, note its new values and return True."""
+        now = list(chain.from_iterable(self.containers))
+        changed = (item for pair in zip(now, self.contents, strict=True) if pair[0] is not pair[1] for item in pair)
+        if len(now) != len(self.contents) or any(isinstance(item, str) or _is_structure(item) for item in changed):
+            return False  # a string may be a key, and so part of a path
+        self.contents = now
+        return True
 
     def name(self, parameter: Parameter) -> str:
         """A parameter's first path."""
         if id(parameter) not in self.paths:
-            raise StateError(f"An `update` handed over a {parameter!r} that is no attribute of the model.")
+            raise StateError(
+                f"An `update` passed on a {parameter!r} that the optimizer has not found in the model. "
+                "Assign it to an attribute, or to a new list of the model's."
+            )
         return self.paths[id(parameter)][0]
 
-    def learning(self) -> dict[str, Parameter]:
+    def trainable(self) -> dict[str, Parameter]:
         """The parameters that are not frozen, each under its first path."""
         return {paths[0]: self.by_path[paths[0]] for paths in self.paths.values() if paths[0] not in self.frozen}
 
@@ -79,6 +88,14 @@ class Layout:
                     f"{still[0]!r} is frozen, but {learning[0]!r} is the same parameter and is not. "
                     "Tied weights have one multiplier: freeze all of their paths or none."
                 )
+
+    def check_multipliers(self, parameter: Parameter, first: float, second: float) -> None:
+        """Refuse two rates for one tied parameter."""
+        if not math.isclose(first, second):
+            raise ConfigError(
+                f"{' and '.join(map(repr, self.paths[id(parameter)]))} are one tied parameter, but it has two "
+                f"learning-rate multipliers, {first:g} and {second:g}. Give all of its paths the same."
+            )
 
     def check_keys(self, grads: Grads) -> dict[str, Any]:
         """The gradients by path. Refuses a key that leads to no parameter."""
@@ -103,7 +120,7 @@ class Layout:
             if isinstance(item, BRANCHES):
                 self._check_dots(item, join(prefix, name))
 
-    def fitted(self, parameter: Parameter, grad: Any) -> Array:
+    def fit_gradient(self, parameter: Parameter, grad: Any) -> Array:
         """A gradient with the dtype and on the device of its parameter. Refuses another shape."""
         name = self.name(parameter)
         try:
@@ -117,8 +134,9 @@ class Layout:
         return grad
 
 
-def _holds_members(branch: Any) -> bool:
-    return any(
-        _holds_members(item) if isinstance(item, BRANCHES) else isinstance(item, Module | Owned)
-        for _, item in entries(branch)
-    )
+def _is_structure(item: Any) -> bool:
+    """Whether an item is a member or the None that stands for one, holds any, or is a short list or dict that may."""
+    if not isinstance(item, BRANCHES):
+        return isinstance(item, Module | Owned | None)
+    is_short = not isinstance(item, tuple) and len(item) <= _MOST_PLAIN_ITEMS
+    return is_short or any(_is_structure(inner) for _, inner in entries(item))

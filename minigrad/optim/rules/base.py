@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Mapping
+from contextlib import nullcontext
 from itertools import chain
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -40,9 +41,10 @@ class Rule:
 
     def step_all(self, weights: list[Array], grads: list[Array], states: list[State], lrs: list[float]) -> None:
         """`step` for each parameter. A rule with a fused kernel does them in one call."""
-        with undone_after_fault(chain(weights, (item for state in states for item in state.values()))):
-            for own in zip(weights, grads, states, lrs, strict=True):
-                self.step(*own)
+        arrays = chain(weights, (item for state in states for item in state.values()))
+        with undone_after_fault(arrays) if any(map(on_gpu, weights)) else nullcontext():
+            for weight, grad, state, lr in zip(weights, grads, states, lrs, strict=True):
+                self.step(weight, grad, state, lr)
 
     def upgrade(self, state: State, version: int) -> State:
         """Turn a state of `version` into one of `version + 1`."""
@@ -79,15 +81,6 @@ class Rule:
                     f"The record of {name} has a {key!r} of shape {np.shape(state[key])}, not {first.shape}."
                 )
 
-    def _with(self, settings: Mapping[str, Any]) -> Self:
-        """A copy with some settings changed."""
-        changed = copy.copy(self)
-        for name, value in settings.items():
-            if not hasattr(self, name) or callable(getattr(self, name)):
-                raise ConfigError(f"{type(self).__name__} has no setting {name!r}. It has: {', '.join(vars(self))}.")
-            setattr(changed, name, value)
-        return changed
-
 
 class LibraryRule(Rule):
     """The library's own rules: dataclasses that check their settings, and whose state never changes its layout."""
@@ -104,11 +97,6 @@ class LibraryRule(Rule):
             raise ConfigError(f"{type(self).__name__} needs betas to be {count} numbers in [0, 1), not {betas!r}.")
         return tuple(real_number(self, "each of betas", beta, 0, 1) for beta in betas)
 
-    def _with(self, settings: Mapping[str, Any]) -> Self:
-        changed = super()._with(settings)
-        changed.__post_init__()
-        return changed
-
     def _check_state(self, state: State, start: State, name: str) -> None:
         super()._check_state(state, start, name)
         if type(self).step.__module__.startswith("minigrad.") and (extra := state.keys() - start.keys()):
@@ -121,6 +109,24 @@ class LibraryRule(Rule):
                 _is_array(item) and (item.dtype.kind, item.shape) == (first.dtype.kind, first.shape)
             ):
                 raise StateError(f"The record of {name} has a {key!r} that is no {first.dtype} array of {first.shape}.")
+
+
+def blend_into(average: Array, value: Array, beta: float) -> None:
+    """One step of a moving average: average ← β · average + (1 − β) · value."""
+    average *= beta
+    average += (1 - beta) * value
+
+
+def with_settings(rule: Rule, settings: Mapping[str, Any]) -> Rule:
+    """A copy of a rule with some settings changed."""
+    changed = copy.copy(rule)
+    for name, value in settings.items():
+        if not hasattr(rule, name) or callable(getattr(rule, name)):
+            raise ConfigError(f"{type(rule).__name__} has no setting {name!r}. It has: {', '.join(vars(rule))}.")
+        setattr(changed, name, value)
+    if isinstance(changed, LibraryRule):
+        changed.__post_init__()
+    return changed
 
 
 def moved(state: State, was: str, weight: Array) -> State:

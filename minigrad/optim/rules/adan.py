@@ -1,13 +1,9 @@
 """Adan: Adam with Nesterov's look ahead, estimated from how the gradient changes."""
 
 from dataclasses import dataclass
-from typing import Unpack
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.ops.optimizers import blend_into
-from minigrad.optim.optimizer import Optimizer, Options
-from minigrad.optim.rule import LibraryRule, State
-from minigrad.schedule import Schedule
+from minigrad.optim.rules.base import LibraryRule, State, blend_into
 
 
 @dataclass
@@ -45,17 +41,3 @@ class AdanRule(LibraryRule):
         weight -= lr * ahead / (xp(weight).sqrt(state["square"] / (1 - beta3**t)) + self.eps)
         if self.weight_decay:
             weight /= 1 + lr * self.weight_decay
-
-
-class Adan(Optimizer):
-    """Adan (Xie and others, 2022). `options` are those of `Optimizer`."""
-
-    def __init__(
-        self,
-        lr: float | Schedule = 1e-3,
-        betas: tuple[float, float, float] = (0.98, 0.92, 0.99),
-        eps: float = 1e-8,
-        weight_decay: float = 0.0,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(AdanRule(betas, eps, weight_decay), lr, **options)
