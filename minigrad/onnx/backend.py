@@ -1,5 +1,6 @@
 """The interface of `onnx.backend.base`: ONNX's own tests run as `BackendTest(minigrad.onnx.backend)`."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,11 +24,15 @@ class Prepared(base.BackendRep):
     """An imported model, ready to run again and again. `module` is the model, and `source` its text."""
 
     def __init__(self, model: onnx.ModelProto, backend: str) -> None:
-        translation = translate(model)
-        self.backend, self.source = backend, translation.source
+        self._translation = translation = translate(model)
+        self.backend = backend
         self.inputs, self.outputs = translation.inputs, [output.name for output in model.graph.output]
         with use_backend(backend):
             self.module = instantiate(translation)
+
+    @functools.cached_property
+    def source(self) -> str:
+        return self._translation.source
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or name, for inputs in a list or in a dict by name."""

@@ -34,19 +34,20 @@ def convert(path: PathLike | onnx.ModelProto, directory: PathLike, overwrite: bo
     for existing in (file for file in (code, weights) if os.path.lexists(file) and not overwrite):
         raise FileError(f"{existing} exists, and may have been edited. Choose another folder, or pass --overwrite.")
     translation = _translate(path)
+    text = translation.source
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
     with atomic_file(code) as source, atomic_file(weights) as file:
-        source.write(translation.source.encode())
+        source.write(text.encode())
         source.flush()  # a full disk must show before either file is replaced
         hdf5.write(file, {"model": _Lazily(translation.weights)})
 
 
 def instantiate(translation: Translation) -> Module:
     """Run the source, and fill its model with the weights, one at a time."""
-    source = translation.source
+    source = translation.code
     name = f"<imported model {hashlib.sha256(source.encode()).hexdigest()[:8]}>"
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)  # for tracebacks and debuggers
     namespace: dict[str, Any] = {"__name__": "model"}

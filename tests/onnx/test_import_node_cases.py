@@ -3,6 +3,7 @@
 Each gives the right answer, or is in expected_refusals.txt and is refused at import.
 """
 
+import ast
 import re
 import subprocess
 import sys
@@ -68,7 +69,9 @@ def variants(exact, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
 
     def check(suffix, case):
-        (folder / f"{case.name.replace('-', '_').lower()}_{suffix}.py").write_text(conformance.check(case))
+        prepared = conformance.check(case)
+        assert ast.dump(ast.parse(prepared.source)) == ast.dump(ast.parse(prepared._translation.code))  # what has run
+        (folder / f"{case.name.replace('-', '_').lower()}_{suffix}.py").write_text(prepared.source)
 
     # The expanded attention cases are long, and differ little: every fifth will do.
     chosen = [case for i, case in enumerate(exact) if i % 5 == 0 or not re.search("attention.*expanded", case.name)]

@@ -149,6 +149,15 @@ def no_generators(monkeypatch):
     monkeypatch.setattr(registry, "REGISTERED", {})
 
 
+def test_only_writing_the_source_needs_the_formatter(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "ruff", None)
+    proto = model("g (float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }")
+    assert run(load(proto), floats([[1, -1]])).tolist() == [[1, 0]]
+    with pytest.raises(mg.MinigradError, match=r"needs ruff.*\[onnx\]"):
+        convert(proto, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
 def custom(nodes, **weights):
     return model(f"g (float[N, 2] x) => (float[N, 2] y) {{ {nodes} }}", domains=["com.example"], **weights)
 

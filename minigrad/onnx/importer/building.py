@@ -10,7 +10,7 @@ from onnx import AttributeProto, defs, helper
 
 from minigrad.errors import MinigradError
 from minigrad.onnx.importer import control, naming, registry, sizes, structure
-from minigrad.onnx.importer.folding import Folder
+from minigrad.onnx.importer.folding import ConstantFolder
 from minigrad.onnx.importer.graph import Graph, Operation, Value, is_float
 from minigrad.onnx.importer.inference import declare, infer, schema_of, type_of
 from minigrad.onnx.importer.reading import ModelFile
@@ -19,7 +19,7 @@ OLDEST_OPSET = 7
 CONSTANT_DTYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": int, "value_ints": int}
 
 
-class Frame(NamedTuple):
+class BuildContext(NamedTuple):
     """Where nodes are being built: a graph, a branch, or the body of one call of a function."""
 
     scope: ChainMap[str, Value]
@@ -40,8 +40,8 @@ def build(file: ModelFile) -> Graph:
     for item in (item for item in proto.input if item.name in inputs):
         axes = enumerate(item.type.tensor_type.shape.dim)
         inputs[item.name].axes = tuple(Value(naming.axis_name(axis.dim_param, number)) for number, axis in axes)
-    frame = Frame(ChainMap(dict(inputs)), [], _opsets(file.model), {}, {})
-    graph = Graph(list(inputs.values()), frame.nodes, _Builder(file).graph(proto, frame))
+    context = BuildContext(ChainMap(dict(inputs)), [], _opsets(file.model), {}, {})
+    graph = Graph(list(inputs.values()), context.nodes, _Builder(file).graph(proto, context))
     graph.drop_dead_nodes()
     return graph
 
@@ -52,88 +52,90 @@ def _opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 class _Builder:
     def __init__(self, file: ModelFile) -> None:
-        self.file, self.folder, self.count = file, Folder(file.name), 0
+        self.file, self.folder, self.count = file, ConstantFolder(file.name), 0
         self.functions = {(item.domain, item.name, item.overload): item for item in file.model.functions}
         structure.check_expansion(file, self.functions)
 
-    def graph(self, proto: onnx.GraphProto, frame: Frame) -> list[Value]:
-        """Add a graph's nodes to the frame, and return its outputs."""
+    def graph(self, proto: onnx.GraphProto, context: BuildContext) -> list[Value]:
+        """Add a graph's nodes to the context, and return its outputs."""
         for tensor in proto.initializer:
-            value = frame.scope[tensor.name] = self.file.constant(tensor, tensor.name)
+            value = context.scope[tensor.name] = self.file.constant(tensor, tensor.name)
             value.learned = _was_parameter(value)
         for sparse in proto.sparse_initializer:
-            frame.scope[sparse.values.name] = self.file.sparse_constant(sparse, sparse.values.name)
+            context.scope[sparse.values.name] = self.file.sparse_constant(sparse, sparse.values.name)
         declared = {item.name: item.type for item in [*proto.value_info, *proto.output]}
-        return self.body(proto.node, [item.name for item in proto.output], frame._replace(declared=declared))
+        return self.body(proto.node, [item.name for item in proto.output], context._replace(declared=declared))
 
-    def body(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], frame: Frame) -> list[Value]:
-        structure.check_depth(self.file, frame.depth)
+    def body(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], context: BuildContext) -> list[Value]:
+        structure.check_depth(self.file, context.depth)
         self.count += len(nodes)
         structure.check_count(self.file, self.count)
         for proto in structure.in_order(nodes, self.file):
-            results = self.node(self.bound(proto, frame), frame)
-            frame.scope.update({name: value for name, value in zip(proto.output, results, strict=False) if value})
-        return [self.find(name, frame) for name in outputs]
+            results = self.node(self.bound(proto, context), context)
+            context.scope.update({name: value for name, value in zip(proto.output, results, strict=False) if value})
+        return [self.find(name, context) for name in outputs]
 
-    def find(self, name: str, frame: Frame) -> Value:
-        if name not in frame.scope:
+    def find(self, name: str, context: BuildContext) -> Value:
+        if name not in context.scope:
             raise self.file.damaged(f"it reads the value {name!r}, which nothing gives")
-        return frame.scope[name]
+        return context.scope[name]
 
-    def bound(self, proto: onnx.NodeProto, frame: Frame) -> onnx.NodeProto:
+    def bound(self, proto: onnx.NodeProto, context: BuildContext) -> onnx.NodeProto:
         """A node of a function, with the call's attributes filled in and the inputs that the call omits left out."""
-        if not frame.caller:
+        if not context.caller:
             return proto
-        inputs = ["" if frame.scope.get(name) is _OMITTED else name for name in proto.input]
-        name = f"{frame.caller}/{proto.name or proto.op_type}"
+        inputs = ["" if context.scope.get(name) is _OMITTED else name for name in proto.input]
+        name = f"{context.caller}/{proto.name or proto.op_type}"
         bound = onnx.NodeProto(name=name, op_type=proto.op_type, domain=proto.domain, overload=proto.overload)
         bound.input.extend(inputs)
         bound.output.extend(proto.output)
         for attribute in proto.attribute:
-            if given := frame.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
+            if given := context.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
                 bound.attribute.append(given)
                 bound.attribute[-1].name = attribute.name
         return bound
 
-    def node(self, proto: onnx.NodeProto, frame: Frame) -> Sequence[Value | None]:
-        """The outputs of a node. It joins the frame only if it is left with something to do when the model runs."""
+    def node(self, proto: onnx.NodeProto, context: BuildContext) -> Sequence[Value | None]:
+        """The outputs of a node. It joins the context only if it is left with something to do when the model runs."""
         if not isinstance(proto.op_type, str) or not isinstance(proto.domain, str) or not any(proto.output):
             raise self.file.damaged(f"the node {proto.name!r} has no operator or no output")
         domain = registry.standard(proto.domain)
-        inputs = [self.find(name, frame) if name else None for name in proto.input]
+        inputs = [self.find(name, context) if name else None for name in proto.input]
         outputs = [Value(str(name)) if name else None for name in proto.output]
         node = Operation(proto.op_type, str(proto.name or next(filter(None, proto.output))), inputs, outputs)
-        node.domain, node.opset = domain, frame.opsets.get(domain, 0)
+        node.domain, node.opset = domain, context.opsets.get(domain, 0)
         node.scope = naming.scope_of(node.name, {item.key: item.value for item in proto.metadata_props})
         node.attributes = {item.name: self.attribute(item, node) for item in proto.attribute}
-        node.doubtful = any(v and v.producer and (v.producer.problem or v.producer.doubtful) for v in inputs)
+        node.types_guessed = any(v and v.producer and (v.producer.problem or v.producer.types_guessed) for v in inputs)
         for value in filter(None, outputs):
             value.producer = node
 
         function = self.functions.get((proto.domain, proto.op_type, proto.overload))
         if function is not None and (domain, node.op) not in registry.REGISTERED:
-            return self.call(function, proto, node, frame, list(function.attribute_proto))
+            return self.call(function, proto, node, context, list(function.attribute_proto))
         schema = schema_of(node.op, node.opset, domain)
         if schema is not None:
             defaults = [item.default_value for item in schema.attributes.values() if item.default_value.type]
             node.defaults = {item.name: self.attribute(item, node) for item in defaults}
-            node.problem = _misfit(node, proto, schema)
-            if registry.is_built_in(node) and (results := self.shortcut(node, frame)) is not None:
+            node.problem = _schema_mismatch(node, proto, schema)
+            if registry.is_built_in(node) and (results := self.shortcut(node, context)) is not None:
                 return results
             if registry.is_built_in(node) and node.op in control.BUILDERS:
-                self.subgraphs(node, frame)
+                self.subgraphs(node, context)
             elif not node.problem and all(value is None or value.dtype is not None for value in inputs):
-                infer(node, proto, schema, self.file, frame.optional)
+                infer(node, proto, schema, self.file, context.optional)
                 if not node.problem and not registry.find(node) and (body := _definition(schema, proto, node)):
-                    return self.call(body, proto, node, frame._replace(opsets=frame.opsets | _opsets(body)), defaults)
+                    return self.call(
+                        body, proto, node, context._replace(opsets=context.opsets | _opsets(body)), defaults
+                    )
         if not node.problem and (domain, node.op) not in registry.REGISTERED:
             if schema is None and schema_of(node.op, defs.onnx_opset_version(), domain) and not domain:
                 node.problem = f"is not supported in opset {node.opset}, which does not have it yet"
             elif schema is None or not registry.find(node):
                 node.problem = "is not supported"
-        self.complete_types(node, frame)
+        self.complete_types(node, context)
         if not (registry.is_built_in(node) and (sizes.follow(node) or self.folder.fold(node))):
-            frame.nodes.append(node)
+            context.nodes.append(node)
         return outputs
 
     def attribute(self, proto: AttributeProto, node: Operation) -> Any:
@@ -155,7 +157,7 @@ class _Builder:
                 return self.file.sparse_constant(value, name)
         return value
 
-    def shortcut(self, node: Operation, frame: Frame) -> Sequence[Value | None] | None:
+    def shortcut(self, node: Operation, context: BuildContext) -> Sequence[Value | None] | None:
         """The outputs of a node that has nothing to compute."""
         first = node.inputs[0] if node.inputs else None
         if node.op == "Identity" and first is not None:
@@ -169,17 +171,17 @@ class _Builder:
             return [first] if type_of(first).tensor_type.elem_type == node.attribute("to") else None
         if node.op == "If" and first and first.read and first.size == 1:
             branch = node.attribute("then_branch" if first.array().item() else "else_branch")
-            return self.graph(branch, frame._replace(scope=frame.scope.new_child(), depth=frame.depth + 1))
+            return self.graph(branch, context._replace(scope=context.scope.new_child(), depth=context.depth + 1))
         return None
 
-    def subgraphs(self, node: Operation, frame: Frame) -> None:
+    def subgraphs(self, node: Operation, context: BuildContext) -> None:
         protos = dict(node.attributes)
 
         def build(attribute: str, inputs: list[Value]) -> Graph:
             for value, item in zip(inputs, protos[attribute].input, strict=True):
                 value.name = item.name
-            scope = frame.scope.new_child({value.name: value for value in inputs})
-            inner = frame._replace(scope=scope, nodes=[], depth=frame.depth + 1, optional=True)
+            scope = context.scope.new_child({value.name: value for value in inputs})
+            inner = context._replace(scope=scope, nodes=[], depth=context.depth + 1, optional=True)
             graph = node.attributes[attribute] = Graph(inputs, inner.nodes, self.graph(protos[attribute], inner))
             return graph
 
@@ -191,28 +193,33 @@ class _Builder:
             node.problem = "is invalid: its inputs and outputs do not match those of its subgraph"
 
     def call(
-        self, body: onnx.FunctionProto, proto: onnx.NodeProto, node: Operation, frame: Frame, defaults: list[Any]
+        self,
+        body: onnx.FunctionProto,
+        proto: onnx.NodeProto,
+        node: Operation,
+        context: BuildContext,
+        defaults: list[Any],
     ) -> list[Value]:
         """Inline a function."""
         arguments = {item.name: item for item in [*defaults, *proto.attribute]}
         if unknown := set(node.attributes) - {*body.attribute, *(item.name for item in defaults), *_known(node)}:
             node.problem = f"has the unknown attribute {min(map(str, unknown))!r}"
-            self.complete_types(node, frame)
-            frame.nodes.append(node)
+            self.complete_types(node, context)
+            context.nodes.append(node)
             return [value or _OMITTED for value in node.outputs]
         given = {name: value for name, value in zip(body.input, node.inputs, strict=False) if value}
         scope = ChainMap(dict.fromkeys(body.input, _OMITTED) | given)
-        opsets, depth = frame.opsets | _opsets(body), frame.depth + 1
-        inner = Frame(scope, frame.nodes, opsets, arguments, {}, node.name, depth, frame.optional)
+        opsets, depth = context.opsets | _opsets(body), context.depth + 1
+        inner = BuildContext(scope, context.nodes, opsets, arguments, {}, node.name, depth, context.optional)
         wanted = [name for name, value in zip(body.output, node.outputs, strict=False) if value]
         results = iter(self.body(body.node, wanted, inner))
         return [next(results) if value else _OMITTED for value in node.outputs[: len(body.output)]]
 
-    def complete_types(self, node: Operation, frame: Frame) -> None:
+    def complete_types(self, node: Operation, context: BuildContext) -> None:
         """Fill in what inference left open. Declared sizes are often stale, so only the rank is believed."""
         for value in filter(None, node.outputs):
             if value.dtype is None or value.shape is None:
-                declared = declare(Value(value.name), frame.declared.get(value.name, onnx.TypeProto()), self.file)
+                declared = declare(Value(value.name), context.declared.get(value.name, onnx.TypeProto()), self.file)
                 if value.dtype is None:
                     value.assume(
                         declared if declared.dtype is not None else next(filter(None, node.inputs), value), None
@@ -229,12 +236,12 @@ def _was_parameter(initializer: Value) -> bool:
     if not is_float(initializer.dtype) or not initializer.size:
         return False
     name = str(initializer.name)
-    return initializer.size > 1 or (not naming.is_made_up(name) and (bool(initializer.rank) or "." in name))
+    return initializer.size > 1 or (not naming.is_auto_name(name) and (bool(initializer.rank) or "." in name))
 
 
 def _alias(source: Value, node: Operation) -> Value:
     """What Identity gives. PyTorch stores equal weights once and names the others so, but zeros are not tied."""
-    if source.learned and source.is_blank() and (output := node.outputs[0]) is not None:
+    if source.learned and source.is_zeros_or_ones() and (output := node.outputs[0]) is not None:
         output.hold(source.array()).learned = True
         return output
     return source
@@ -245,7 +252,7 @@ def _known(node: Operation) -> list[str]:
     return [] if schema is None else list(schema.attributes)
 
 
-def _misfit(node: Operation, proto: onnx.NodeProto, schema: defs.OpSchema) -> str:
+def _schema_mismatch(node: Operation, proto: onnx.NodeProto, schema: defs.OpSchema) -> str:
     """Why a node does not fit the definition that the generators are written for."""
     if not node.domain and node.opset > defs.onnx_opset_version():
         return (

@@ -29,46 +29,46 @@ class Fields:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.weights: dict[str, Callable[[], Array]] = {}  # by path; nothing is read until the file is written
-        self.homes: dict[Value, tuple[str, str]] = {}  # the path and layout of the Parameter that holds a constant
+        self.parameters: dict[Value, tuple[str, str]] = {}  # the path and layout of the Parameter that holds a constant
         self._names = naming.Names(naming.RESERVED_FIELDS, naming.LONGEST_FIELD)
         self._buffers: dict[Value, str] = {}
         self._layers: dict[Any, str] = {}
 
-    def layer(self, wishes: list[str], constructor: str, weights: Mapping[str, Weight]) -> str:
+    def layer(self, name_hints: list[str], constructor: str, weights: Mapping[str, Weight]) -> str:
         """`self.name` for a layer. One that the model calls twice is built once."""
-        blank = {role for role, weight in weights.items() if weight.value.is_blank()}
+        untied = {role for role, weight in weights.items() if weight.value.is_zeros_or_ones()}
         key = (constructor, *((role, weight.value, weight.layout) for role, weight in weights.items()))
-        if key in self._layers and len(blank) < len(weights):
+        if key in self._layers and len(untied) < len(weights):
             return self._layers[key]
-        name = self._names.take(*wishes)
+        name = self._names.take(*name_hints)
         double = any(weight.value.dtype == np.float64 for weight in weights.values())
         self.lines.append(f"self.{name} = {constructor}" + ".astype(np.float64)" * double)
         for role, weight in weights.items():
-            path, shared = f"{name}.{role}", weight.layout != STATISTIC and role not in blank
-            if shared and self.homes.get(weight.value, ("", ""))[1] == weight.layout in (AS_IS, TRANSPOSED):
-                self.lines.append(f"self.{path} = self.{self.homes[weight.value][0]}")
+            path, shared = f"{name}.{role}", weight.layout != STATISTIC and role not in untied
+            if shared and self.parameters.get(weight.value, ("", ""))[1] == weight.layout in (AS_IS, TRANSPOSED):
+                self.lines.append(f"self.{path} = self.{self.parameters[weight.value][0]}")
                 continue
             self._store(path, weight.value, weight.convert)
             if shared:
-                self.homes[weight.value] = path, weight.layout
+                self.parameters[weight.value] = path, weight.layout
         self._layers[key] = f"self.{name}"
         return f"self.{name}"
 
     def constant(self, value: Value, fixed: bool = False) -> tuple[str, Any]:
         """Source for a constant that a node reads as it is, and the dtype of that source."""
         dtype = stored_dtype(value.dtype)
-        if not fixed and value not in self.homes and value not in self._buffers and _is_weight(value):
+        if not fixed and value not in self.parameters and value not in self._buffers and _is_weight(value):
             name = self._names.take(value.name, "weight")
             extra = ", dtype=np.float64" * (dtype == np.float64)
             self.lines.append(f"self.{name} = mg.Parameter(init=mg.init.normal(std=0.02), shape={value.shape}{extra})")
             self._store(name, value)
-            self.homes[value] = name, AS_IS
-        if not fixed and value in self.homes:
-            path, layout = self.homes[value]
+            self.parameters[value] = name, AS_IS
+        if not fixed and value in self.parameters:
+            path, layout = self.parameters[value]
             return f"self.{path}" + ".T" * (layout == TRANSPOSED), dtype
         if value not in self._buffers:
             name = self._buffers[value] = self._names.take(
-                "" if naming.is_made_up(value.name) else value.name, "constant"
+                "" if naming.is_auto_name(value.name) else value.name, "constant"
             )
             zeros = f"np.zeros({value.shape}, {literal(dtype)})"
             start = literal(value.array().astype(dtype)) if is_short(value.shape) else zeros

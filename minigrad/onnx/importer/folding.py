@@ -15,7 +15,7 @@ from minigrad.onnx.importer.writer import Writer
 NEVER_LEARN = {"DequantizeLinear", "QuantizeLinear", "Shape", "Size", "EyeLike", "Range"}
 
 
-class Folder:
+class ConstantFolder:
     """Folds nodes, and keeps count of the memory that their results take."""
 
     def __init__(self, model: str) -> None:
@@ -34,11 +34,11 @@ class Folder:
     def compute(self, node: Operation) -> bool:
         """Run a node whose inputs are constants. Its size must be known beforehand, for it may be anything."""
         generator, outputs = registry.find(node), list(filter(None, node.outputs))
-        if generator is None or not generator.plain or any(v.size is None or v.containers for v in outputs):
+        if generator is None or not generator.foldable or any(v.size is None or v.containers for v in outputs):
             return False
         writer = _FoldingWriter(Graph([], [node], outputs))
         writer.node(node)
-        if writer.problems or node.doubtful:
+        if writer.problems or node.types_guessed:
             return False
         self.spent += sum((value.size or 0) * value.dtype.itemsize for value in outputs)
         if self.spent > limits.MOST_FOLDED_BYTES:

@@ -54,7 +54,7 @@ class Value:
         assert self.read is not None
         return self.read()
 
-    def is_blank(self) -> bool:
+    def is_zeros_or_ones(self) -> bool:
         """Whether it is a vector of zeros or ones: how biases and norms start, and what exporters store only once."""
         return self.rank == 1 and np.unique(self.array()).tolist() in ([0], [1])
 
@@ -83,7 +83,7 @@ class Operation:
     opset: int = 0
     scope: str = ""  # the dotted path of the module that it was exported from
     problem: str = ""  # why it cannot be imported; said only if the node turns out to be needed
-    doubtful: bool = False  # it follows an unsupported node, so the types of its inputs are guesses
+    types_guessed: bool = False  # it follows an unsupported node, so the types of its inputs are guesses
 
     @property
     def label(self) -> str:

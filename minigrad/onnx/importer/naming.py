@@ -15,8 +15,8 @@ RESERVED_FIELDS = KEYWORDS | {*dir(Taped), "module"}
 RESERVED_VARIABLES = KEYWORDS | {*dir(builtins), "self", "np", "mg", "nn", "rt", "ml_dtypes", "itertools", "part"}
 
 _ROLE = re.compile(r"[._/](weights?|kernel|w|bias|b|scale|s|gamma|beta|(weight|bias)_[ih]h_l\d+)(_0|:0)?$", re.I)
-_MADE_UP = re.compile(r"onnx::|^(val|t|node|n|Constant|const_fold_opt_|arg)?_?\d*$|^/|^node_")
-_MADE_UP_AXIS = re.compile(r"|[su]\d+|unk_\d+|.*dynamic_axes_\d+")
+_AUTO_NAME = re.compile(r"onnx::|^(val|t|node|n|Constant|const_fold_opt_|arg)?_?\d*$|^/|^node_")
+_AUTO_AXIS_NAME = re.compile(r"|[su]\d+|unk_\d+|.*dynamic_axes_\d+")
 
 
 def identifier(text: str, longest: int = LONGEST_VARIABLE) -> str:
@@ -29,7 +29,7 @@ def identifier(text: str, longest: int = LONGEST_VARIABLE) -> str:
 
 def owner_of(weight: str) -> str:
     """The layer that a weight is named after: `fc` for `fc.weight`. Empty where an exporter made the name up."""
-    return "" if _MADE_UP.search(weight) or not _ROLE.search(weight) else _ROLE.sub("", weight)
+    return "" if _AUTO_NAME.search(weight) or not _ROLE.search(weight) else _ROLE.sub("", weight)
 
 
 def module_name(path: str) -> str:
@@ -37,14 +37,14 @@ def module_name(path: str) -> str:
     return f"layer.{path}" if path.partition(".")[0].isdigit() else path
 
 
-def is_made_up(name: str) -> bool:
-    return bool(_MADE_UP.search(name))
+def is_auto_name(name: str) -> bool:
+    return bool(_AUTO_NAME.search(name))
 
 
 def axis_name(declared: str, number: int) -> str:
     """What to call a size of an input that varies."""
     name = identifier(declared)
-    return name if not _MADE_UP_AXIS.fullmatch(name) else f"size_{number}" if number else "batch"
+    return name if not _AUTO_AXIS_NAME.fullmatch(name) else f"size_{number}" if number else "batch"
 
 
 def scope_of(node: str, metadata: Mapping[str, str]) -> str:
@@ -81,9 +81,9 @@ class Names:
         self.taken: set[str] = set()
         self._next: dict[str, int] = {}  # where the search for a free number starts
 
-    def take(self, *wishes: str) -> str:
-        """The first wish that makes an identifier, numbered if it is in use."""
-        stem = next((name for wish in wishes if (name := identifier(wish, self.longest))), "value")
+    def take(self, *name_hints: str) -> str:
+        """The first hint that makes an identifier, numbered if it is in use."""
+        stem = next((name for hint in name_hints if (name := identifier(hint, self.longest))), "value")
         stem += "_" * (stem in self.reserved)
         name, number = stem, self._next.get(stem, 2)
         while name in self.taken:

@@ -1,31 +1,27 @@
 """What a generator sees of a node, and how it asks for source."""
 
-from __future__ import annotations
-
 import functools
 import inspect
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from minigrad.backend.arrays import Array
 from minigrad.onnx.importer import naming
+from minigrad.onnx.importer.emitter import Emitter
 from minigrad.onnx.importer.fields import AS_IS, STATISTIC, TRANSPOSED, Weight
-from minigrad.onnx.importer.graph import Operation, Shape, Value, is_float, is_half, is_native
+from minigrad.onnx.importer.graph import Graph, Operation, Shape, Value, is_float, is_half, is_native
 from minigrad.onnx.importer.literals import Code, literal
 from minigrad.onnx.importer.registry import Generator
 from minigrad.onnx.importer.source import libraries
-
-if TYPE_CHECKING:
-    from minigrad.onnx.importer.writer import Writer
 
 
 class Refusal(Exception):
     """A generator cannot write this node. The writer collects all of them into one error."""
 
 
-class Several(NamedTuple):
+class TupleResult(NamedTuple):
     """One expression that gives a tuple: the node's first `length` outputs."""
 
     code: str
@@ -39,13 +35,16 @@ class Node:
     as unsupported, unless it has its default value.
     """
 
-    def __init__(self, operation: Operation, generator: Generator, writer: Writer) -> None:
+    def __init__(
+        self, operation: Operation, generator: Generator, emitter: Emitter, write_subgraph: Callable[[Graph], None]
+    ) -> None:
         self.op, self.opset = operation.op, operation.opset
         self.input_count, self.output_count = len(operation.inputs), len(operation.outputs)
-        self.operation, self.generator, self.writer = operation, generator, writer
+        self.operation, self.generator, self.emitter = operation, generator, emitter
+        self.write_subgraph = write_subgraph
         self.unread = set(operation.attributes)
-        self.on_host = generator.creates or (generator.plain and all(map(writer.fits_host, operation.inputs)))
-        self.wishes: tuple[str, ...] = ()  # names for the outputs
+        self.on_host = generator.creates or (generator.foldable and all(map(emitter.fits_host, operation.inputs)))
+        self.name_hints: tuple[str, ...] = ()  # names for the outputs
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """An attribute's value, or its default in the model's opset, or `default`. Text is data: pass it to `call`."""
@@ -59,7 +58,7 @@ class Node:
 
     def wants(self, index: int) -> bool:
         """Whether anything reads this output."""
-        return index < self.output_count and self.operation.outputs[index] in self.writer.needed
+        return index < self.output_count and self.operation.outputs[index] in self.emitter.needed
 
     def dtype(self, index: int) -> Any:
         """An input's NumPy dtype."""
@@ -94,11 +93,11 @@ class Node:
 
     def line(self, name: str, code: str) -> Code:
         """Add the line `name = code` before the node's own, and return the variable, which may get a number."""
-        return Code(self.writer.temporary(name, code))
+        return Code(self.emitter.temporary(name, code))
 
     def add_import(self, statement: str) -> None:
         """Add an import. Those of `np`, `mg`, `nn`, `F` (the functional namespace) and `rt` come by themselves."""
-        self.writer.add_import(statement)
+        self.emitter.add_import(statement)
 
     def refuse(self, reason: str) -> NoReturn:
         """Give up on this node. The reason continues a sentence that starts with the node's name."""
@@ -129,7 +128,7 @@ class Node:
             return Code("None")
         value = self.value(index)
         dtype = np.dtype(np.float32) if self.generator.widens and is_half(value.dtype) else value.dtype
-        return Code(self.writer.array(value, dtype, self.on_host, fixed))
+        return Code(self.emitter.array(value, dtype, self.on_host, fixed))
 
     def operands(self, *indices: int) -> list[Code]:
         """Inputs for NumPy's broadcasting: a constant number is written as such if an array has its dtype."""
@@ -151,18 +150,18 @@ class Node:
             return None
         if (items := self._items(index)) is not None:
             return items[0] if len(items) == 1 else self.refuse(f"needs one number as its input number {index + 1}")
-        return Code(f"{self.writer.variables[self.value(index)]}.item()")
+        return Code(f"{self.emitter.variables[self.value(index)]}.item()")
 
     def numbers(self, index: int) -> Any:
         """An input that is a few numbers, as a tuple or as source for one. None if it is left out."""
         if not self.has(index):
             return None
         items = self._items(index)
-        return Code(f"rt.numbers({self.writer.variables[self.value(index)]})") if items is None else items
+        return Code(f"rt.numbers({self.emitter.variables[self.value(index)]})") if items is None else items
 
     def _items(self, index: int) -> tuple[Any, ...] | None:
         if self.value(index).sizes is not None:
-            return self.writer.items(self.value(index))
+            return self.emitter.items(self.value(index))
         if (array := self.constant(index)) is None:
             return None
         if array.size > 4096:
@@ -172,7 +171,7 @@ class Node:
     def sizes(self, index: int) -> Any:
         """An input's shape, as a tuple or as source for one."""
         value = self.value(index)
-        return value.shape if value.size is not None else Code(f"{self.writer.variables[value]}.shape")
+        return value.shape if value.size is not None else Code(f"{self.emitter.variables[value]}.shape")
 
     def setting(self, name: str, index: int) -> Any:
         """Numbers that were an attribute in early opsets, and are an input in later ones."""
@@ -186,8 +185,8 @@ class Node:
         if value.read is None or not is_float(value.dtype) or not value.size:
             return False
         if layout not in (AS_IS, TRANSPOSED, STATISTIC):
-            return len(self.writer.users[value]) == 1 or value.is_blank()
-        return layout == STATISTIC or self.writer.fields.homes.get(value, ("", layout))[1] == layout
+            return len(self.emitter.users[value]) == 1 or value.is_zeros_or_ones()
+        return layout == STATISTIC or self.emitter.fields.parameters.get(value, ("", layout))[1] == layout
 
     def weight(self, index: int, layout: str = AS_IS, convert: Any = np.asarray) -> Weight | None:
         return Weight(self.value(index), layout, convert) if self.has(index) else None
@@ -195,11 +194,14 @@ class Node:
     def build(self, constructor: str, weights: Mapping[str, Weight | None]) -> Code:
         present = {role: weight for role, weight in weights.items() if weight is not None}
         name = self.operation.name
-        wishes = [naming.owner_of(weight.value.name) for weight in present.values()]
-        wishes = [*map(naming.module_name, [*wishes, self.operation.scope]), "" if naming.is_made_up(name) else name]
-        wishes.append(constructor.partition("(")[0].rpartition(".")[2])
-        self.wishes = (next(wish for wish in wishes if naming.identifier(wish)).rpartition(".")[2],)
-        return Code(self.writer.fields.layer(wishes, constructor, present))
+        name_hints = [naming.owner_of(weight.value.name) for weight in present.values()]
+        name_hints = [
+            *map(naming.module_name, [*name_hints, self.operation.scope]),
+            "" if naming.is_auto_name(name) else name,
+        ]
+        name_hints.append(constructor.partition("(")[0].rpartition(".")[2])
+        self.name_hints = (next(hint for hint in name_hints if naming.identifier(hint)).rpartition(".")[2],)
+        return Code(self.emitter.fields.layer(name_hints, constructor, present))
 
 
 @functools.cache

@@ -1,15 +1,10 @@
 """Which function writes the source for which operator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from minigrad.errors import InputTypeError
-
-if TYPE_CHECKING:
-    from minigrad.onnx.importer.graph import Operation
-    from minigrad.onnx.importer.node import Node
+from minigrad.onnx.importer.graph import Operation
 
 G = TypeVar("G", bound=Callable[..., Any])
 
@@ -17,8 +12,8 @@ OWN = "minigrad"  # the domain of the operators that `patterns` makes
 
 
 class Generator(NamedTuple):
-    write: Callable[[Node], Any]
-    plain: bool = False  # cheap and deterministic: may be folded, and runs on the host if its inputs are there
+    write: Callable[..., Any]  # from a `Node` to the source of its outputs
+    foldable: bool = False  # cheap and deterministic, so it also runs on the host if its inputs are there
     creates: bool = False  # its result is a host array, wherever its inputs are
     widens: bool = False  # computes half precision in float32, and gives the result its declared dtype
     when: Callable[[Operation], bool] | None = None  # where this is false, ONNX's own definition is inlined

@@ -1,4 +1,4 @@
-"""Shape arithmetic, done on paper.
+"""Symbolic shape arithmetic.
 
 Exporters spell `x.reshape(x.shape[0], -1)` as Shape, Gather, Unsqueeze, Concat and Reshape. Here the items of such
 short integer vectors are followed one by one, so that only the last of those nodes is left to run.
@@ -36,7 +36,7 @@ def items_of(value: Value | None) -> tuple[Item, ...] | None:
 
 
 def follow(node: Operation) -> bool:
-    """Work out the node's output on paper, if that can be done. Then the node need not run."""
+    """Work out the node's output symbolically, if that can be done. Then the node need not run."""
     output = node.outputs[0]
     if output is None or output.rank not in (0, 1) or output.dtype not in (np.int64, np.int32, np.bool_):
         return False

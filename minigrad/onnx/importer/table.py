@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from onnx import defs
 
-import minigrad.onnx.generators  # noqa: F401  (registers them)
+import minigrad.onnx.importer.generators  # noqa: F401  (registers them)
 from minigrad.onnx.importer import registry
 from minigrad.onnx.importer.building import OLDEST_OPSET
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-import minigrad.onnx.generators  # noqa: F401  (registers them)
+import minigrad.onnx.importer.generators  # noqa: F401  (registers them)
 from minigrad.backend.arrays import Array
 from minigrad.errors import UnsupportedError
 from minigrad.onnx.importer import naming, patterns
@@ -14,14 +14,19 @@ from minigrad.onnx.importer.building import build
 from minigrad.onnx.importer.graph import Value
 from minigrad.onnx.importer.literals import Code, literal
 from minigrad.onnx.importer.reading import ModelFile
-from minigrad.onnx.importer.source import assemble
+from minigrad.onnx.importer.source import assemble, formatted
 from minigrad.onnx.importer.writer import Writer
 
 
 class Translation(NamedTuple):
-    source: str
+    code: str  # what `load` runs: the statements of `source`, without a formatter's line breaks
     weights: dict[str, Callable[[], Array]]  # by path in the model; each is read from the file when it is called
     inputs: list[str]  # as the file names them
+
+    @property
+    def source(self) -> str:
+        """The text of model.py."""
+        return formatted(self.code)
 
 
 def translate(model: str | os.PathLike[str] | onnx.ModelProto) -> Translation:
@@ -58,8 +63,8 @@ def translate(model: str | os.PathLike[str] | onnx.ModelProto) -> Translation:
         raise UnsupportedError(f"{file.name} cannot be imported:{listed}\n`minigrad.onnx.register` adds an operator.")
     # A caller may write to a result, and must not reach the model's own arrays by it.
     writer.add("return " + ", ".join(writer.array(value) + ".copy()" * bool(value.read) for value in graph.outputs))
-    source = assemble(writer.fields.lines, argument, writer.lines, writer.imports)
-    return Translation(source, writer.fields.weights, [value.name for value in graph.inputs])
+    code = assemble(writer.fields.lines, argument, writer.lines, writer.imports)
+    return Translation(code, writer.fields.weights, [value.name for value in graph.inputs])
 
 
 def _expected(value: Value) -> Any:

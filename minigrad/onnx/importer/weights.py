@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from minigrad.onnx.importer import registry
-from minigrad.onnx.importer.folding import Folder
+from minigrad.onnx.importer.folding import ConstantFolder
 from minigrad.onnx.importer.graph import Graph, Operation, Value, is_float
 
 VIEWS = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Cast")
@@ -18,7 +18,7 @@ MOST_PIECES = 64
 
 
 def rearrange(graph: Graph, model: str) -> None:
-    users, folder = graph.users(), Folder(model)
+    users, folder = graph.users(), ConstantFolder(model)
     for node in filter(registry.is_built_in, graph.walk()):
         if node.op in VIEWS:
             _view(node, users)
@@ -41,7 +41,7 @@ def _view(node: Operation, users: Mapping[Value, Sequence[Operation | None]]) ->
         output.name, output.learned, output.producer = weight.name, True, None
 
 
-def _reorder_gates(value: Value, users: Mapping[Value, Sequence[Operation | None]], folder: Folder) -> None:
+def _reorder_gates(value: Value, users: Mapping[Value, Sequence[Operation | None]], folder: ConstantFolder) -> None:
     """PyTorch cuts a recurrent weight into its gates, and joins them in ONNX's order."""
     nodes: list[Operation] = []
     sources: list[Value] = []

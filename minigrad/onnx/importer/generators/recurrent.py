@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array
-from minigrad.onnx.importer.node import Node, Several
+from minigrad.onnx.importer.node import Node, TupleResult
 from minigrad.onnx.importer.registry import generates
 from minigrad.onnx.runtime.recurrence import ACTIVATIONS, LIBRARY_ORDER, USUAL, reorder_gates
 
@@ -23,7 +23,7 @@ NOTE = "The library's layer, unless it runs in reverse alone or has peepholes, c
 
 @generates("RNN", "LSTM", widens=True, note=f"{NOTE}.")
 @generates("GRU", widens=True, note=f"{NOTE}, or `linear_before_reset=0`.")
-def recurrent(node: Node) -> Several:
+def recurrent(node: Node) -> TupleResult:
     direction = node.choice("direction", "forward", "reverse", "bidirectional")
     directions, layout = 1 + (direction == "bidirectional"), node.choice("layout", 0, 1)
     activations, count = _activations(node, directions), 3 if node.op == "LSTM" else 2
@@ -35,14 +35,14 @@ def recurrent(node: Node) -> Several:
     unusual = (activations and not relu) or node.attribute("clip") is not None or flags["input_forget"] or node.has(7)
     fits = flags["linear_before_reset"] == (node.op == "GRU") and direction != "reverse" and not unusual
     if not (fits and all(node.can_own(index, "gates") for index in (1, 2, 3))):
-        node.wishes = OUTPUTS
+        node.name_hints = OUTPUTS
         settings = {
             "direction": direction,
             "layout": layout,
             "activations": activations,
             "clip": node.attribute("clip"),
         }
-        return Several(node.call("rt.recurrent", node.op, *map(node.input, range(8)), **settings, **flags), count)
+        return TupleResult(node.call("rt.recurrent", node.op, *map(node.input, range(8)), **settings, **flags), count)
 
     rows, inputs = len(LIBRARY_ORDER[node.op]) * (size or 0), (node.shape(1) or (0,))[-1]
     shapes = {1: (directions, rows, inputs), 2: (directions, rows, size), 3: (directions, 2 * rows)}
@@ -55,8 +55,8 @@ def recurrent(node: Node) -> Several:
         for role, (index, half) in ROLES.items()
     }
     layer = node.build(node.call(f"nn.{node.op}", inputs, size, **settings), weights)
-    node.wishes = OUTPUTS
-    return Several(
+    node.name_hints = OUTPUTS
+    return TupleResult(
         node.call("rt.run_recurrent", layer, *map(node.input, (0, *range(4, 4 + count))), layout=layout), count
     )
 

@@ -13,29 +13,29 @@ from minigrad.onnx.importer.registry import generates
 def _assign(node: Node, names: Sequence[str], values: Sequence[Value]) -> None:
     """All at once, since a loop may swap two of its variables."""
     changes = {
-        name: code for name, value in zip(names, values, strict=True) if (code := node.writer.array(value)) != name
+        name: code for name, value in zip(names, values, strict=True) if (code := node.emitter.array(value)) != name
     }
     if changes:
-        node.writer.add(f"{', '.join(changes)} = {', '.join(changes.values())}")
+        node.emitter.add(f"{', '.join(changes)} = {', '.join(changes.values())}")
 
 
 def _release(node: Node, graph: Graph) -> None:
     """Free the variables of a block's results, which its end has copied."""
     for value in {value for inner in graph.nodes for value in inner.outputs if value} & set(graph.outputs):
-        node.writer.names.release(node.writer.variables[value])
+        node.emitter.names.release(node.emitter.variables[value])
 
 
 def _test(node: Node, value: Value) -> str:
-    return node.writer.variables.get(value) or node.writer.array(value, on_host=True)
+    return node.emitter.variables.get(value) or node.emitter.array(value, on_host=True)
 
 
 @generates("If")
 def branch(node: Node) -> list[str]:
-    names = [node.writer.temporary("result") for _ in range(node.output_count)]
+    names = [node.emitter.temporary("result") for _ in range(node.output_count)]
     for header, name in ((f"if {_test(node, node.value(0))}:", "then_branch"), ("else:", "else_branch")):
         graph = node.attribute(name)
-        with node.writer.indented(header):
-            node.writer.block(graph)
+        with node.emitter.indented(header):
+            node.write_subgraph(graph)
             _assign(node, names, graph.outputs)
         _release(node, graph)
     return names
@@ -44,17 +44,17 @@ def branch(node: Node) -> list[str]:
 def _carry(node: Node, inputs: Sequence[Value], first: int) -> list[str]:
     """Variables for the values that a loop carries, set to the node's inputs from `first` on."""
     for index, value in enumerate(inputs, first):
-        node.writer.variables[value] = node.line(
+        node.emitter.variables[value] = node.line(
             value.name if str(value.name).isidentifier() else "state", node.input(index)
         )
-    return [node.writer.variables[value] for value in inputs]
+    return [node.emitter.variables[value] for value in inputs]
 
 
 def _step(node: Node, body: Graph, carried: Sequence[str], ends: Sequence[Value], lists: Sequence[str]) -> None:
     """The rest of a loop's body: its nodes, then what it collects, then what it carries on."""
-    node.writer.block(body)
+    node.write_subgraph(body)
     for name, value in zip(lists, ends[len(carried) :], strict=True):
-        node.writer.add(f"{name}.append({node.writer.array(value)})")
+        node.emitter.add(f"{name}.append({node.emitter.array(value)})")
     _assign(node, carried, ends[: len(carried)])
     _release(node, body)
 
@@ -70,36 +70,36 @@ def _is_true(value: Value) -> bool:
 
 @generates("Loop")
 def loop(node: Node) -> list[str]:
-    writer, body = node.writer, node.attribute("body")
-    (counter, condition, *states), (verdict, *ends) = body.inputs, body.outputs
+    emitter, body = node.emitter, node.attribute("body")
+    (counter, condition, *states), (next_condition, *ends) = body.inputs, body.outputs
     carried = _carry(node, states, first=2)
     lists = [node.line("steps", "[]") for _ in ends[len(states) :]]
-    step = writer.temporary("step")
-    # As in ONNX Runtime, a body's verdict ends the loop even where no first condition is given.
-    endless = (not node.has(1) or _is_true(node.value(1))) and (verdict is condition or _is_true(verdict))
+    step = emitter.temporary("step")
+    # As in ONNX Runtime, a body's condition ends the loop even where no first condition is given.
+    endless = (not node.has(1) or _is_true(node.value(1))) and (next_condition is condition or _is_true(next_condition))
     if endless and not node.has(0):
         node.refuse("would never end")
     if endless:
         condition.hold(np.array(True))
     else:
-        writer.variables[condition] = node.line("going", node.input(1) if node.has(1) else "rt.place(self, True)")
-    with writer.indented(
+        emitter.variables[condition] = node.line("going", node.input(1) if node.has(1) else "rt.place(self, True)")
+    with emitter.indented(
         f"for {step} in {f'range({literal(node.number(0))})' if node.has(0) else 'itertools.count()'}:"
     ):
         if not endless:
-            with writer.indented(f"if not {writer.variables[condition]}:"):
-                writer.add("break")
-        if counter in writer.needed:
-            writer.variables[counter] = node.line("index", f"np.array({step}, np.int64)")
-            writer.on_host.add(counter)
-        changing = carried if endless else [writer.variables[condition], *carried]
+            with emitter.indented(f"if not {emitter.variables[condition]}:"):
+                emitter.add("break")
+        if counter in emitter.needed:
+            emitter.variables[counter] = node.line("index", f"np.array({step}, np.int64)")
+            emitter.on_host.add(counter)
+        changing = carried if endless else [emitter.variables[condition], *carried]
         _step(node, body, changing, ends if endless else body.outputs, lists)
     return [*carried, *(_stacked(node, items, node.output(i)) for i, items in enumerate(lists, len(states)))]
 
 
 @generates("Scan", note="From opset 9.")
 def scan(node: Node) -> list[str]:
-    writer, body, scanned = node.writer, node.attribute("body"), node.attribute("num_scan_inputs")
+    emitter, body, scanned = node.emitter, node.attribute("body"), node.attribute("num_scan_inputs")
     count = node.input_count - scanned
     carried = _carry(node, body.inputs[:count], first=0)
     lists = [node.line("steps", "[]") for _ in body.outputs[count:]]
@@ -107,9 +107,9 @@ def scan(node: Node) -> list[str]:
     for index, (axis, backward) in enumerate(_directions(node, "input", scanned), count):
         x = f"np.moveaxis({node.input(index)}, {axis:d}, 0)" if axis else node.input(index)
         sources.append(node.line("items", x + "[::-1]" * backward) if axis or backward or not x.isidentifier() else x)
-    items = [writer.variables.setdefault(value, writer.temporary("item")) for value in body.inputs[count:]]
+    items = [emitter.variables.setdefault(value, emitter.temporary("item")) for value in body.inputs[count:]]
     steps = node.line("columns", f"zip({', '.join(sources)}, strict=True)") if scanned > 1 else sources[0]
-    with writer.indented(f"for {', '.join(items)} in {steps}:"):
+    with emitter.indented(f"for {', '.join(items)} in {steps}:"):
         _step(node, body, carried, body.outputs, lists)
     collected = enumerate(zip(lists, _directions(node, "output", len(lists)), strict=True), count)
     return [

@@ -10,7 +10,7 @@ from minigrad.onnx.importer.registry import generates
 from minigrad.onnx.runtime.windows import geometry
 
 
-class Window(NamedTuple):
+class WindowAttributes(NamedTuple):
     kernel: Any
     stride: Any
     padding: Any  # pairs, or source for them where they depend on a size that varies
@@ -28,7 +28,7 @@ def brief(sizes: Any) -> Any:
     return items[0] if len(set(items)) == 1 and isinstance(items[0], int) else items
 
 
-def _as_given(node: Node, weight: int | None) -> tuple[Window, str]:
+def _as_given(node: Node, weight: int | None) -> tuple[WindowAttributes, str]:
     """The window that the attributes describe, and its `auto_pad`."""
     shape = None if weight is None else node.shape(weight)
     filters = (shape or ())[2:]
@@ -45,7 +45,7 @@ def _as_given(node: Node, weight: int | None) -> tuple[Window, str]:
     for name, given, count, least in (("strides", strides, 1, 1), ("pads", pads, 2, 0), ("dilations", dilations, 1, 1)):
         if given and (len(given) != count * len(kernel) or min(given) < least):
             node.refuse(f"has the unsupported attribute {name}={given}")
-    return Window(kernel, *geometry(len(kernel), strides, pads, dilations)), auto_pad
+    return WindowAttributes(kernel, *geometry(len(kernel), strides, pads, dilations)), auto_pad
 
 
 def _spatial(node: Node) -> Any:
@@ -53,7 +53,7 @@ def _spatial(node: Node) -> Any:
     return spatial if spatial and None not in spatial else Code(f"{node.input(0)}.shape[2:]")
 
 
-def window_of(node: Node, weight: int | None = None) -> Window:
+def window_of(node: Node, weight: int | None = None) -> WindowAttributes:
     window, auto_pad = _as_given(node, weight)
     if not auto_pad.startswith("SAME"):
         return window
@@ -66,11 +66,11 @@ def window_of(node: Node, weight: int | None = None) -> Window:
     )
 
 
-def _is_layer(node: Node, window: Window) -> bool:
+def _is_layer(node: Node, window: WindowAttributes) -> bool:
     return node.can_own(1) and node.can_own(2) and len(window.kernel) <= 3
 
 
-def _call_layer(node: Node, x: str, channels: tuple[Any, Any], window: Window, **settings: Any) -> str:
+def _call_layer(node: Node, x: str, channels: tuple[Any, Any], window: WindowAttributes, **settings: Any) -> str:
     name = f"nn.{node.op}{len(window.kernel)}d"
     constructor = node.call(name, *channels, brief(window.kernel), **window.keywords(), **settings, bias=node.has(2))
     return f"{node.build(constructor, {'weight': node.weight(1), 'bias': node.weight(2)})}({x})"

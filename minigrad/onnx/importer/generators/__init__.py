@@ -1,6 +1,6 @@
 """The built-in generators, one family a file. Importing them registers them."""
 
-from minigrad.onnx.generators import (  # noqa: F401
+from minigrad.onnx.importer.generators import (  # noqa: F401
     activations,
     control,
     dense,

@@ -27,22 +27,22 @@ def every_operand(node: Node) -> list[Code]:
     return node.operands(*range(node.input_count))
 
 
-@generates(*UFUNCS, plain=True)
+@generates(*UFUNCS, foldable=True)
 def ufunc(node: Node) -> str:
     return f"np.{UFUNCS[node.op]}({node.input(0)})"
 
 
-@generates(*PREFIXES, plain=True)
+@generates(*PREFIXES, foldable=True)
 def prefix(node: Node) -> str:
     return PREFIXES[node.op] + node.input(0)
 
 
-@generates(*OPERATORS, plain=True)
+@generates(*OPERATORS, foldable=True)
 def operator(node: Node) -> str:
     return f" {OPERATORS[node.op]} ".join(every_operand(node))
 
 
-@generates(*COMPARISONS, plain=True)
+@generates(*COMPARISONS, foldable=True)
 def comparison(node: Node) -> str:
     (a, b), sign = node.operands(0, 1), COMPARISONS[node.op]
     if node.op == "Equal" and node.value(0).learned:  # `==` asks whether two Parameters are one
@@ -51,19 +51,19 @@ def comparison(node: Node) -> str:
     return f"{b} {sign.translate(MIRRORED)} {a}" if number_first else f"{a} {sign} {b}"
 
 
-@generates("Div", plain=True)
+@generates("Div", foldable=True)
 def divide(node: Node) -> str:
     a, b = node.operands(0, 1)
     return f"{a} / {b}" if is_float(node.dtype(0)) else f"rt.divide({a}, {b})"
 
 
-@generates("Mod", plain=True)
+@generates("Mod", foldable=True)
 def remainder(node: Node) -> str:
     a, b = node.operands(0, 1)
     return f"np.fmod({a}, {b})" if node.choice("fmod", 0, 1) else f"{a} % {b}"
 
 
-@generates("Pow", plain=True)
+@generates("Pow", foldable=True)
 def power(node: Node) -> str:
     alike = node.dtype(0) == node.dtype(1) or (node.is_number(1) and not node.is_number(0) and is_native(node.dtype(0)))
     if is_float(node.dtype(0)) and alike:
@@ -71,22 +71,22 @@ def power(node: Node) -> str:
     return f"rt.power({node.input(0)}, {node.input(1)})"
 
 
-@generates("Max", "Min", plain=True)
+@generates("Max", "Min", foldable=True)
 def extreme(node: Node) -> str:
     return functools.reduce(lambda a, b: Code(f"np.{node.op.lower()}imum({a}, {b})"), every_operand(node))
 
 
-@generates("Mean", plain=True, widens=True)
+@generates("Mean", foldable=True, widens=True)
 def mean(node: Node) -> str:
     return f"({' + '.join(every_operand(node))}) / {node.input_count}"
 
 
-@generates("Where", plain=True)
+@generates("Where", foldable=True)
 def where(node: Node) -> str:
     return node.call("np.where", node.input(0), *node.operands(1, 2))
 
 
-@generates("Clip", plain=True)
+@generates("Clip", foldable=True)
 def clip(node: Node) -> str:
     largest = float(np.finfo(np.float32).max) if node.opset < 11 and node.dtype(0) != np.float16 else None
     bounds = [node.attribute("min", largest and -largest), node.attribute("max", largest)]
@@ -99,14 +99,14 @@ def clip(node: Node) -> str:
     return clipped if is_native(node.dtype(0)) else f"{clipped}.astype({literal(node.dtype(0))})"
 
 
-@generates("IsInf", plain=True)
+@generates("IsInf", foldable=True)
 def is_inf(node: Node) -> str:
     x = node.input(0) if is_native(node.dtype(0)) else f"{node.input(0)}.astype(np.float32)"
     forms = {(1, 1): "np.isinf({})", (0, 1): "{} == np.inf", (1, 0): "{} == -np.inf", (0, 0): "np.zeros_like({}, bool)"}
     return forms[node.choice("detect_negative", 1, 0), node.choice("detect_positive", 1, 0)].format(x)
 
 
-@generates("Cast", "CastLike", plain=True, note="No text. Types that NumPy lacks come from ml_dtypes, on the host.")
+@generates("Cast", "CastLike", foldable=True, note="No text. Types that NumPy lacks come from ml_dtypes, on the host.")
 def cast(node: Node) -> str:
     node.attribute("to")  # which inference has given to the output
     x, dtype = node.input(0), node.output().dtype

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.onnx import runtime as rt
-from minigrad.onnx.generators.forwarded import forward
+from minigrad.onnx.importer.generators.forwarded import forward
 from minigrad.onnx.importer.literals import Code, literal
-from minigrad.onnx.importer.node import Node, Several
+from minigrad.onnx.importer.node import Node, TupleResult
 from minigrad.onnx.importer.registry import generates
 
 ENDLESS = 2**31 - 1  # exporters write "to the end" as this or more
@@ -19,8 +19,8 @@ def _one(numbers: Any) -> Any:
     return numbers[0] if isinstance(numbers, tuple) and len(numbers) == 1 else numbers
 
 
-@generates("Reshape", plain=True)
-def reshape(node: Node) -> str | Several:
+@generates("Reshape", foldable=True)
+def reshape(node: Node) -> str | TupleResult:
     x, shape = node.input(0), node.numbers(1)
     if isinstance(shape, Code):
         return forward(node, rt.reshape)
@@ -29,42 +29,42 @@ def reshape(node: Node) -> str | Several:
     return node.call(f"{x}.reshape", *(shape or [()]))
 
 
-@generates("Flatten", plain=True)
+@generates("Flatten", foldable=True)
 def flatten(node: Node) -> str:
     columns = (node.output().shape or (None, None))[1]
     axis = node.attribute("axis")
     return f"{node.input(0)}.reshape(-1, {columns})" if columns else node.call("rt.flatten", node.input(0), axis=axis)
 
 
-@generates("Transpose", plain=True)
+@generates("Transpose", foldable=True)
 def transpose(node: Node) -> str:
     perm = node.attribute("perm")
     return f"{node.input(0)}.T" if perm in (None, (1, 0)) else node.call(f"{node.input(0)}.transpose", *perm)
 
 
-@generates("Squeeze", plain=True)
+@generates("Squeeze", foldable=True)
 def squeeze(node: Node) -> str:
     axes = node.setting("axes", 1)
     return node.call(f"{node.input(0)}.squeeze", *([] if axes is None else [_one(axes)]))
 
 
-@generates("Unsqueeze", plain=True)
+@generates("Unsqueeze", foldable=True)
 def unsqueeze(node: Node) -> str:
     return node.call("np.expand_dims", node.input(0), _one(node.setting("axes", 1)))
 
 
-@generates("Expand", "Tile", plain=True)
+@generates("Expand", "Tile", foldable=True)
 def expand(node: Node) -> str:
     return node.call("rt.expand" if node.op == "Expand" else "np.tile", node.input(0), node.numbers(1))
 
 
-@generates("Concat", plain=True)
+@generates("Concat", foldable=True)
 def concat(node: Node) -> str:
     return node.call("np.concatenate", list(map(node.input, range(node.input_count))), node.attribute("axis"))
 
 
-@generates("Split", plain=True)
-def split(node: Node) -> Several:
+@generates("Split", foldable=True)
+def split(node: Node) -> TupleResult:
     x, sizes, axis = node.input(0), node.setting("split", 1), node.attribute("axis")
     node.choice("num_outputs", node.output_count)
     shape = node.shape(0)
@@ -73,8 +73,8 @@ def split(node: Node) -> Several:
     length = shape and shape[axis]
     if isinstance(sizes, tuple) and all(isinstance(size, int) for size in sizes) and sum(sizes) == length:
         cuts = len(sizes) if len(set(sizes)) == 1 else list(itertools.accumulate(sizes[:-1]))
-        return Several(node.call("np.split", x, cuts, axis), node.output_count)
-    return Several(node.call("rt.split", x, sizes or node.output_count, axis=axis), node.output_count)
+        return TupleResult(node.call("np.split", x, cuts, axis), node.output_count)
+    return TupleResult(node.call("rt.split", x, sizes or node.output_count, axis=axis), node.output_count)
 
 
 def _subscript(node: Node, entries: dict[int, str]) -> str | None:
@@ -90,7 +90,7 @@ def _subscript(node: Node, entries: dict[int, str]) -> str | None:
     return None
 
 
-@generates("Slice", plain=True)
+@generates("Slice", foldable=True)
 def slice_(node: Node) -> str:
     starts, ends, axes, steps = (node.setting(name, i) for i, name in enumerate(("starts", "ends", "axes", "steps"), 1))
     if (
@@ -112,8 +112,8 @@ def slice_(node: Node) -> str:
     return node.call("rt.crop", node.input(0), starts, ends, axes, steps)
 
 
-@generates("Gather", plain=True, note="`nn.Embedding` where it reads the rows of a weight.")
-def gather(node: Node) -> str | Several:
+@generates("Gather", foldable=True, note="`nn.Embedding` where it reads the rows of a weight.")
+def gather(node: Node) -> str | TupleResult:
     table, axis = node.value(0), node.attribute("axis")
     if node.is_number(1):
         return _subscript(node, {axis: str(node.number(1))}) or ""
@@ -124,29 +124,29 @@ def gather(node: Node) -> str | Several:
     return forward(node, rt.gather)
 
 
-@generates("Pad", plain=True)
-def pad(node: Node) -> str | Several:
+@generates("Pad", foldable=True)
+def pad(node: Node) -> str | TupleResult:
     if node.has(1):
         return forward(node, rt.pad)
     mode = node.choice("mode", "constant", "reflect", "edge")
     return node.call("rt.pad", node.input(0), node.attribute("pads"), node.attribute("value") or None, mode=mode)
 
 
-@generates("Trilu", plain=True)
+@generates("Trilu", foldable=True)
 def triangle(node: Node) -> str:
     return node.call("np.triu" if node.attribute("upper") else "np.tril", node.input(0), node.number(1) or 0)
 
 
-@generates("Shape", "Size", plain=True, creates=True)
+@generates("Shape", "Size", foldable=True, creates=True)
 def shape(node: Node) -> str:
     start, end = node.attribute("start"), node.attribute("end")
     if node.op == "Size":
-        return f"np.array({node.writer.variables[node.value(0)]}.size, np.int64)"
+        return f"np.array({node.emitter.variables[node.value(0)]}.size, np.int64)"
     part = f"[{start or ''}:{'' if end is None else end}]" if start or end is not None else ""
     return f"np.array({literal(node.sizes(0))}{part}, np.int64)"
 
 
-@generates("ConstantOfShape", plain=True, creates=True)
+@generates("ConstantOfShape", foldable=True, creates=True)
 def constant_of_shape(node: Node) -> str:
     fill = np.asarray(node.attribute("value", np.zeros(1, np.float32)))
     if fill.size != 1:
@@ -154,13 +154,13 @@ def constant_of_shape(node: Node) -> str:
     return node.call("np.full", node.numbers(0), fill.reshape(())[()], fill.dtype)
 
 
-@generates("EyeLike", plain=True, creates=True)
+@generates("EyeLike", foldable=True, creates=True)
 def eye_like(node: Node) -> str:
     node.attribute("dtype")  # which inference has given to the output
     return node.call("np.eye", Code(f"*{literal(node.sizes(0))}"), k=node.attribute("k"), dtype=node.output().dtype)
 
 
-@generates("Range", plain=True, creates=True)
+@generates("Range", foldable=True, creates=True)
 def range_(node: Node) -> str:
     node.choice("stash_type", 1)
     function = "np.arange" if node.dtype(0).kind == "i" else "rt.arange"

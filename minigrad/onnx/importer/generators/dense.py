@@ -73,6 +73,6 @@ def _is_usual(node: Operation) -> bool:
     "Attention", widens=True, when=_is_usual, note="One fused step; other forms are inlined from the definition."
 )
 def attention(node: Node) -> str:
-    node.wishes = ("context",)
+    node.name_hints = ("context",)
     settings = {"scale": node.attribute("scale"), "causal": bool(node.attribute("is_causal"))}
     return node.call("rt.attention", *map(node.input, range(4)), **settings)

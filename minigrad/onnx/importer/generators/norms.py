@@ -4,7 +4,7 @@ from typing import Any
 
 from minigrad.onnx.importer.fields import STATISTIC
 from minigrad.onnx.importer.literals import Code, literal
-from minigrad.onnx.importer.node import Node, Several
+from minigrad.onnx.importer.node import Node, TupleResult
 from minigrad.onnx.importer.registry import OWN, generates
 
 FLOAT, DOUBLE = 1, 11  # the element types that `stash_type` may name
@@ -26,7 +26,7 @@ def _precise_input(node: Node) -> Code:
 
 
 @generates("BatchNormalization", widens=True, note="`nn.BatchNorm*d`, with momentum 1 − m.")
-def batch_norm(node: Node) -> str | Several:
+def batch_norm(node: Node) -> str | TupleResult:
     """ONNX weights the old statistic by its momentum, and the layer the new one."""
     x, eps, momentum = node.input(0), node.attribute("epsilon"), node.attribute("momentum")
     training, rank = node.attribute("training_mode"), len(node.shape(0) or ())
@@ -38,7 +38,7 @@ def batch_norm(node: Node) -> str | Several:
         return f"{node.build(constructor, _affine(node) | statistics)}({x})"
     affine, statistics_given = [node.input(1), node.input(2)], [node.array(index, fixed=True) for index in (3, 4)]
     if training:
-        return Several(node.call("rt.batch_norm_training", x, *affine, *statistics_given, eps, momentum), 3)
+        return TupleResult(node.call("rt.batch_norm_training", x, *affine, *statistics_given, eps, momentum), 3)
     return node.call("F.batch_norm", x, *statistics_given, *affine, eps=eps)
 
 

@@ -1,7 +1,7 @@
 """Quantised operators. A quantised weight is folded into floats, which a layer can then hold and train."""
 
-from minigrad.onnx.generators.forwarded import element_type
-from minigrad.onnx.generators.windows import window_of
+from minigrad.onnx.importer.generators.forwarded import element_type
+from minigrad.onnx.importer.generators.windows import window_of
 from minigrad.onnx.importer.literals import Code, literal
 from minigrad.onnx.importer.node import Node
 from minigrad.onnx.importer.registry import generates
@@ -16,7 +16,7 @@ def _granularity(node: Node) -> dict[str, int]:
     return {"axis": node.attribute("axis", 1), "block_size": node.attribute("block_size", 0)}
 
 
-@generates("QuantizeLinear", plain=True, note="No gradient passes through it.")
+@generates("QuantizeLinear", foldable=True, note="No gradient passes through it.")
 def quantize(node: Node) -> str:
     x, scale, zero = _fixed(node, 0, 1, 2)
     if precision := node.attribute("precision"):
@@ -25,7 +25,7 @@ def quantize(node: Node) -> str:
     return node.call("rt.quantize", x, scale, zero, node.output().dtype, **_granularity(node), saturate=saturate)
 
 
-@generates("DequantizeLinear", plain=True, note="Constant weights are folded into floats.")
+@generates("DequantizeLinear", foldable=True, note="Constant weights are folded into floats.")
 def dequantize(node: Node) -> str:
     floats, dtype = node.call("rt.dequantize", *_fixed(node, 0, 1, 2), **_granularity(node)), node.output().dtype
     return floats if dtype == "float32" else f"{floats}.astype({literal(dtype)})"

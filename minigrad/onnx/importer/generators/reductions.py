@@ -28,7 +28,7 @@ def _arguments(node: Node) -> tuple[object, dict[str, bool]]:
     return axes, {"keepdims": True} if node.attribute("keepdims") else {}
 
 
-@generates(*STEPS, plain=True, widens=True)
+@generates(*STEPS, foldable=True, widens=True)
 def reduce(node: Node) -> str:
     (before, method, after), (axes, keepdims) = STEPS[node.op], _arguments(node)
     if method in ("max", "min") and not node.value(0).size:
@@ -37,7 +37,7 @@ def reduce(node: Node) -> str:
     return after.format(node.call(f"{before.format(node.input(0))}.{method}", *given, **keepdims))
 
 
-@generates("ReduceLogSumExp", plain=True, widens=True)
+@generates("ReduceLogSumExp", foldable=True, widens=True)
 def log_sum_exp(node: Node) -> str:
     axes, keepdims = _arguments(node)
     return node.call("rt.log_sum_exp", node.input(0), axes, **keepdims)

@@ -9,12 +9,12 @@ import numpy as np
 from onnx import helper
 
 from minigrad.onnx import runtime as rt
-from minigrad.onnx.importer.node import Node, Several
+from minigrad.onnx.importer.node import Node, TupleResult
 from minigrad.onnx.importer.registry import generates
 from minigrad.onnx.runtime.common import DType, Fixed, Number, Numbers
 
 
-def forward(node: Node, function: Callable[..., Any]) -> str | Several:
+def forward(node: Node, function: Callable[..., Any]) -> str | TupleResult:
     """A call with the node's inputs in order, and with its attributes for the keywords of the same names."""
     signature = inspect.signature(function)
     readers = {Number: node.number, Numbers: node.numbers, Fixed: lambda index: node.array(index, fixed=True)}
@@ -29,7 +29,7 @@ def forward(node: Node, function: Callable[..., Any]) -> str | Several:
             kwargs[name] = bool(value) if kind is bool else element_type(node, value) if kind == DType else value
     code = node.call(f"rt.{function.__name__}", *args, **kwargs)
     several = typing.get_origin(signature.return_annotation) is tuple
-    return Several(code, len(typing.get_args(signature.return_annotation))) if several else code
+    return TupleResult(code, len(typing.get_args(signature.return_annotation))) if several else code
 
 
 def element_type(node: Node, number: Any) -> np.dtype[Any]:
@@ -63,10 +63,10 @@ _forwards(
         "SpaceToDepth": rt.space_to_depth,
         "TensorScatter": rt.tensor_scatter,
     },
-    plain=True,
+    foldable=True,
 )
 _forwards(
-    {"CumProd": rt.cum_prod, "CumSum": rt.cum_sum, "LpNormalization": rt.lp_normalization}, plain=True, widens=True
+    {"CumProd": rt.cum_prod, "CumSum": rt.cum_sum, "LpNormalization": rt.lp_normalization}, foldable=True, widens=True
 )
 _forwards(
     {
@@ -84,7 +84,7 @@ _forwards(
 )
 _forwards({"NonMaxSuppression": rt.non_max_suppression, "Unique": rt.unique}, note="Works on the host.")
 _forwards({"Multinomial": rt.multinomial})
-_forwards({"MelWeightMatrix": rt.mel_weight_matrix}, plain=True, creates=True)
+_forwards({"MelWeightMatrix": rt.mel_weight_matrix}, foldable=True, creates=True)
 _forwards({"SequenceErase": rt.sequence_erase, "SequenceInsert": rt.sequence_insert})
 
 
@@ -96,7 +96,7 @@ def dft(node: Node) -> str:
 
 
 @generates("Resize", "Upsample", widens=True)
-def resize(node: Node) -> str | Several:
+def resize(node: Node) -> str | TupleResult:
     if node.op == "Resize" and node.opset >= 11:
         return forward(node, rt.resize)
     mode = node.choice("mode", "nearest", "linear", "bilinear").removeprefix("bi")
@@ -104,12 +104,12 @@ def resize(node: Node) -> str | Several:
     return node.call("rt.resize", node.input(0), scales=node.setting("scales", 1), mode=mode, **old)
 
 
-@generates("TopK", plain=True)
-def top_k(node: Node) -> Several:
+@generates("TopK", foldable=True)
+def top_k(node: Node) -> TupleResult:
     node.attribute("sorted")  # 0 allows any order
     k = node.number(1) if node.has(1) else node.attribute("k")
     largest = bool(node.attribute("largest", True))
-    return Several(node.call("rt.top_k", node.input(0), k, axis=node.attribute("axis"), largest=largest), 2)
+    return TupleResult(node.call("rt.top_k", node.input(0), k, axis=node.attribute("axis"), largest=largest), 2)
 
 
 @generates("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", creates=True)

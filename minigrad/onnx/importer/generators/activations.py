@@ -1,10 +1,10 @@
 """Activations, softmax and dropout."""
 
 from minigrad.onnx import runtime as rt
-from minigrad.onnx.generators.forwarded import forward
+from minigrad.onnx.importer.generators.forwarded import forward
 from minigrad.onnx.importer.graph import is_float
 from minigrad.onnx.importer.literals import Code, literal
-from minigrad.onnx.importer.node import Node, Several
+from minigrad.onnx.importer.node import Node, TupleResult
 from minigrad.onnx.importer.registry import OWN, generates
 
 # Each operator's source, with its attributes in braces.
@@ -28,13 +28,13 @@ FORMULAS = {
 SOFTMAXES = {"Softmax": "F.softmax", "LogSoftmax": "rt.log_softmax", "Hardmax": "rt.hardmax"}
 
 
-@generates(*FORMULAS, plain=True, widens=True)
+@generates(*FORMULAS, foldable=True, widens=True)
 def formula(node: Node) -> str:
     settings = {name: literal(node.attribute(name)) for name in node.operation.defaults}
     return FORMULAS[node.op].format(x=node.input(0), **settings)
 
 
-@generates("Relu", plain=True, widens=True)
+@generates("Relu", foldable=True, widens=True)
 def relu(node: Node) -> str:
     return f"F.relu({node.input(0)})" if is_float(node.dtype(0)) else f"np.maximum({node.input(0)}, 0)"
 
@@ -45,7 +45,7 @@ def silu(node: Node) -> str:
 
 
 @generates("Gelu", domain=OWN, widens=True)
-@generates("Gelu", plain=True, widens=True)
+@generates("Gelu", foldable=True, widens=True)
 def gelu(node: Node) -> str:
     return node.call("F.gelu", node.input(0), approximate=node.choice("approximate", "none", "tanh"))
 
@@ -62,7 +62,7 @@ def prelu(node: Node) -> str:
     )
 
 
-@generates(*SOFTMAXES, plain=True, widens=True)
+@generates(*SOFTMAXES, foldable=True, widens=True)
 def softmax(node: Node) -> str:
     """Before opset 13, all axes from `axis` onwards count as one."""
     x, axis, function = node.input(0), node.attribute("axis"), SOFTMAXES[node.op]
@@ -75,7 +75,7 @@ def softmax(node: Node) -> str:
 
 
 @generates("Dropout", widens=True, note="`nn.Dropout`, unless `training_mode` is false or is computed.")
-def dropout(node: Node) -> str | Several:
+def dropout(node: Node) -> str | TupleResult:
     ratio = node.number(1) if node.has(1) else node.attribute("ratio", 0.5)
     training, seed = node.number(2), node.attribute("seed")
     if node.wants(1) and node.opset < 10:
