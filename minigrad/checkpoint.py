@@ -1,4 +1,4 @@
-"""Saving and loading: a model, and with it the optimizer and the random stream, so that a run can go on."""
+"""Saving and loading: a model, and with it the optimizer and the random stream, so that a run can resume."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -17,7 +17,7 @@ from minigrad.records import files, foreign
 from minigrad.records.atomic import PathLike, as_path, atomic_file
 from minigrad.records.tags import Record, check_tag, count, field
 
-Optimizers: TypeAlias = BaseOptimizer | Mapping[str, BaseOptimizer]  # several go by the path of the child they step
+Optimizers: TypeAlias = BaseOptimizer | Mapping[str, BaseOptimizer]  # a dict is keyed by the path of each child
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
 
 _PRECISIONS = {"half": np.float16, "full": np.float32, "double": np.float64}
@@ -62,7 +62,7 @@ def load(
 ) -> state_dict.LoadReport:
     """Load a file of `save`, or any safetensors or npz file. If anything is wrong, nothing changes.
 
-    The random stream returns only with an optimizer.
+    The random stream is restored only if an optimizer is given.
 
     strict   False loads the paths that both sides have, and reports the `missing` and the `unused` ones
     rename   from the file's names to the model's paths: a function, or a dict of names and leading parts such as
@@ -81,13 +81,13 @@ def gather(
     """The sections of a checkpoint. The Learner adds one of its own, and hands them to `files.write`."""
     if precision is not None and (not isinstance(precision, str) or precision not in _PRECISIONS):
         raise ConfigError(f"precision is None or one of {', '.join(map(repr, _PRECISIONS))}, not {precision!r}.")
-    others = None if precision == "half" else precision
-    weights = {path: _rounded(to_numpy(p.data), precision, path) for path, p in _as_model(model).parameters().items()}
-    weights |= {path: _rounded(to_numpy(buffer.data), others, path) for path, buffer in model.buffers().items()}
+    state_precision = None if precision == "half" else precision
+    weights = {path: _cast(to_numpy(p.data), precision, path) for path, p in _as_model(model).parameters().items()}
+    weights |= {path: _cast(to_numpy(b.data), state_precision, path) for path, b in model.buffers().items()}
     sections = {"model": _renamed(weights, rename)}
-    for name, (child, one) in _paired(model, optimizer).items():
-        one.check_model(child)
-        record = _with_paths(_rounded(one.to_record(), others, "optimizer"), name, rename)
+    for name, (child, each) in _with_modules(model, optimizer).items():
+        each.check_model(child)
+        record = _renamed_state(_cast(each.to_record(), state_precision, "optimizer"), name, rename)
         if isinstance(optimizer, Mapping):
             sections.setdefault("optimizers", {})[name] = record
         else:
@@ -108,13 +108,13 @@ def restore(
     weights = files.section(contents, "model")
     assignments, report = state_dict.match(walk(model), _renamed(weights, rename), strict)
     loads = []
-    for name, (child, one) in _paired(model, optimizer).items():
+    for name, (child, each) in _with_modules(model, optimizer).items():
         if isinstance(optimizer, Mapping):
             record = field(files.section(contents, "optimizers"), name, Mapping, "the optimizers")
         else:
             record = files.section(contents, "optimizer")
         known = None if strict else {path for path, _ in walk(child)}
-        loads.append(one.prepare_load(_with_paths(record, name, rename, known), child))
+        loads.append(each.prepare_load(_renamed_state(record, name, rename, known), child))
     stream = None if optimizer is None else _read_stream(files.section(contents, "random"))
 
     state_dict.assign(assignments)
@@ -132,19 +132,19 @@ def _as_model(model: Any) -> Module:
     return model
 
 
-def _paired(model: Module, optimizer: Optimizers | None) -> dict[str, tuple[Module, BaseOptimizer]]:
+def _with_modules(model: Module, optimizer: Optimizers | None) -> dict[str, tuple[Module, BaseOptimizer]]:
     """Each optimizer with the module that it steps, by that module's path."""
     if optimizer is None:
         return {}
     # Reversed, so that a wrapper wins over its child, which has the same path.
     modules = {path: member for path, member in reversed(list(walk(model))) if isinstance(member, Module)}
     pairs = {}
-    for name, one in optimizer.items() if isinstance(optimizer, Mapping) else [("", optimizer)]:
-        if not isinstance(one, BaseOptimizer):
-            raise InputTypeError(f"Expected an optimizer, or a dict of them by child, but got a {type(one).__name__}.")
+    for name, each in optimizer.items() if isinstance(optimizer, Mapping) else [("", optimizer)]:
+        if not isinstance(each, BaseOptimizer):
+            raise InputTypeError(f"Expected an optimizer, or a dict of them by child, but got a {type(each).__name__}.")
         if name not in modules:
             raise ConfigError(f"There is an optimizer for {name!r}, but the model has no such child.")
-        pairs[name] = modules[name], one
+        pairs[name] = modules[name], each
     return pairs
 
 
@@ -153,15 +153,17 @@ def _read_stream(record: Record) -> random.State:
     return random.State(count(record, "seed", "the random stream"), count(record, "draws", "the random stream"))
 
 
-def _rounded(tree: Any, precision: str | None, path: str) -> Any:
-    """The tree with its floating-point arrays in a precision. Refuses a number that would overflow."""
-    if precision is not None and isinstance(tree, dict):
-        branch = {name: _rounded(item, precision, join(path, name)) for name, item in tree.items()}
+def _cast(tree: Any, precision: str | None, path: str) -> Any:
+    """The tree with its floating-point arrays cast to a precision. Refuses a number that would overflow."""
+    if precision is None:
+        return tree
+    if isinstance(tree, dict):
+        branch = {name: _cast(item, precision, join(path, name)) for name, item in tree.items()}
         is_state = {"dtype", "state"} <= tree.keys()  # a parameter's record names the dtype that its state is in
         return branch | {"dtype": np.dtype(_PRECISIONS[precision]).name} if is_state else branch
-    if precision is not None and isinstance(tree, list):
-        return [_rounded(item, precision, join(path, str(i))) for i, item in enumerate(tree)]
-    if precision is None or not isinstance(tree, np.ndarray) or tree.dtype.kind != "f":
+    if isinstance(tree, list):
+        return [_cast(item, precision, join(path, str(i))) for i, item in enumerate(tree)]
+    if not isinstance(tree, np.ndarray) or tree.dtype.kind != "f":
         return tree
     with np.errstate(over="ignore", under="ignore"):
         rounded: Array = tree.astype(_PRECISIONS[precision], copy=False)
@@ -197,12 +199,12 @@ def _renamed(values: Mapping[str, Any], rename: Rename | None) -> dict[str, Any]
     return {new: values[old] for new, old in sources.items()}
 
 
-def _with_paths(record: Record, child: str, rename: Rename | None, known: set[str] | None = None) -> Record:
+def _renamed_state(record: Record, child: str, rename: Rename | None, known: set[str] | None = None) -> Record:
     """An optimizer's record with its parameters renamed as the weights are, and only the `known` ones kept."""
     if not isinstance(record.get("parameters"), Mapping):
         return record
     if isinstance(record.get("average"), dict):
-        record = record | {"average": _with_paths(record["average"], child, rename, known)}
+        record = record | {"average": _renamed_state(record["average"], child, rename, known)}
     renamed = _renamed({join(child, path): item for path, item in record["parameters"].items()}, rename)
     parameters = {path.removeprefix(f"{child}.") if child else path: item for path, item in renamed.items()}
     return record | {"parameters": {path: item for path, item in parameters.items() if known is None or path in known}}

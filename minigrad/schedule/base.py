@@ -56,7 +56,7 @@ class Schedule(Recorded):
         return rate
 
     def copy(self) -> Self:
-        """An independent schedule that stands where this one does."""
+        """An independent schedule at the same step."""
         return copy.deepcopy(self)
 
     def to_config(self) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Schedule(Recorded):
         return {"kind": self.kind} | {name: _as_config(getattr(self, name)) for name in names}
 
     def to_record(self) -> Record:
-        """The progress, as a flat map of named scalars."""
+        """The state, as a flat dict of scalars."""
         return {"kind": self.kind, "version": VERSION, "steps": self.steps}
 
     def load_record(self, record: Record) -> None:

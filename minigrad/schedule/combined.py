@@ -15,8 +15,8 @@ from minigrad.schedule.curves import Linear, as_schedule
 _REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"prod": math.prod, "sum": math.fsum, "avg": statistics.fmean}
 
 
-class _Parent(Schedule):
-    """Its children follow its own count, so one schedule can be a child twice. Child j's record is under `j.`."""
+class _Composite(Schedule):
+    """It counts the steps for its children, so one schedule may appear twice. Child j's record has the prefix `j.`."""
 
     def __init__(self, schedulers: Sequence[Schedule | float]) -> None:
         if not isinstance(schedulers, list | tuple) or not schedulers:
@@ -47,14 +47,14 @@ class _Parent(Schedule):
                 f"The record of the {self.kind} schedule has {len(children)} children, "
                 f"but this one has {len(self.schedulers)}."
             )
-        # Copies go first, so that a refusal by the last child leaves the first one as it was.
+        # Load into copies first, so that an error in any child's record changes nothing.
         for schedulers in (self.copy().schedulers, self.schedulers):
             for number, child in enumerate(schedulers):
                 child.load_record(children[str(number)])
         super().load_record(record)
 
 
-class Composed(_Parent):
+class Composed(_Composite):
     """The product (`prod`), `sum` or mean (`avg`) of several schedules' rates."""
 
     kind = "composed"
@@ -69,7 +69,7 @@ class Composed(_Parent):
         return _REDUCTIONS[self.reduction]([child.rate(i) for child in self.schedulers])
 
 
-class Sequential(_Parent):
+class Sequential(_Composite):
     """One schedule after another. At each milestone the next one takes over, from its own step 0."""
 
     kind = "sequential"

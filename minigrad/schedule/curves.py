@@ -106,7 +106,7 @@ def from_config(config: Mapping[str, Any]) -> Schedule:
 
 
 def as_schedule(lr: Any) -> Schedule:
-    """A schedule from whatever may stand for one: itself, its config, or a number."""
+    """A schedule from a schedule, its config, or a number."""
     if isinstance(lr, Schedule):
         return lr
     if isinstance(lr, Mapping) and "kind" in lr:
@@ -114,7 +114,7 @@ def as_schedule(lr: Any) -> Schedule:
     if isinstance(lr, bool) or not hasattr(lr, "__float__"):
         raise InputTypeError(
             f"A learning rate is a number, a schedule or a config with a 'kind', not a {type(lr).__name__}. "
-            "(An optimizer takes no parameters: it meets the model in `step`.)"
+            "(An optimizer takes no parameters: it gets the model in `step`.)"
         )
     return Constant(lr)
 
