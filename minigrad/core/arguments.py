@@ -18,10 +18,11 @@ def _name(owner: object) -> str:
     return getattr(owner, "__name__", type(owner).__name__)
 
 
-def whole_number(owner: object, name: str, value: Any, least: int = 1) -> int:
-    """A constructor's argument that must be an integer of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ConfigError(f"{_name(owner)} needs {name} to be a whole number of at least {least}, not {value!r}.")
+def whole_number(owner: object, name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    """An argument that must be an integer from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
+        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise ConfigError(f"{_name(owner)} needs {name} to be a whole number {bounds}, not {value!r}.")
     return int(value)
 
 

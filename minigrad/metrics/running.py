@@ -15,7 +15,7 @@ RESERVED_NAMES = ("kind", "epoch", "step", "loss", "lr", "samples_per_second", "
 
 
 class Ranks(Protocol):
-    """What running metrics need of the trainer's process group."""
+    """The part of the trainer's `ProcessGroup` that is needed to divide batches and to combine their metrics."""
 
     rank: int
     size: int

@@ -8,7 +8,7 @@ from minigrad.data.batch import map_arrays
 from minigrad.data.loader import Loader
 from minigrad.data.sources import shard
 from minigrad.errors import DataError, InputTypeError
-from minigrad.train.distributed import ProcessGroup
+from minigrad.metrics.running import Ranks
 
 _SEQUENCES = (tuple, list)
 _BRANCHES = (*_SEQUENCES, dict, Mapping)  # dict first, since asking an abstract class is slow
@@ -44,7 +44,7 @@ def count_rows(batch: Any) -> int:
     return shape[0] if shape else 1
 
 
-def batches_of(source: Any, group: ProcessGroup, epoch: int = 0, start: int = 0) -> Generator[Any, None, None]:
+def batches_of(source: Iterable[Any], group: Ranks, epoch: int = 0, start: int = 0) -> Generator[Any, None, None]:
     """This rank's slice of each batch of an epoch, from batch number `start` on. Skips to there at once."""
     if isinstance(source, Loader):
         return source.batches(epoch, start, group.rank, group.size)
@@ -54,7 +54,7 @@ def batches_of(source: Any, group: ProcessGroup, epoch: int = 0, start: int = 0)
     return (batch if group.size == 1 else _shard(batch, group) for batch in batches)
 
 
-def _shard(batch: Any, group: ProcessGroup) -> Any:
+def _shard(batch: Any, group: Ranks) -> Any:
     rows = count_rows(batch)
     own = shard(0, rows, group.rank, group.size)
     return slice_rows(tuple(batch) if isinstance(batch, list) else batch, own)

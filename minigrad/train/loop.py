@@ -248,8 +248,8 @@ class Loop:
 
     def _find_mistakes(self) -> None:
         directory, valid = self.log.directory, self.config.valid
-        has_targets = valid is not None and self.steps.supervised_inference
-        if directory and has_targets and self.progress.status != "interrupted":
+        wanted = self.steps.supervised_inference and self.progress.status != "interrupted"
+        if wanted and directory and valid is not None:
             with random.replay(random.get_state()), closing(batches_of(valid, SINGLE_PROCESS)) as batches:
                 if mistakes := find_mistakes(self.model, batches):
                     directory.write_mistakes(mistakes)

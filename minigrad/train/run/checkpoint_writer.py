@@ -73,7 +73,7 @@ class CheckpointWriter:
             "minigrad": minigrad.__version__,
             "started": earlier.get("started") or time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             "model": repr(self.model),
-            "parameters": sum(parameter.data.size for parameter in parameters),
+            "parameters": sum(parameter.size for parameter in parameters),
             "loss": None if self.loss is None else repr(self.loss),
             "optimizer": repr(self.optimizer),
             "backend": "cuda" if any(on_gpu(parameter.data) for parameter in parameters) else get_backend(),

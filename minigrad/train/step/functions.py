@@ -39,7 +39,7 @@ class StepFunctions:
                 fix = f"Call it: {given.__name__}()." if isinstance(given, type) else "It must be callable."
                 raise InputTypeError(f"A Learner got {given!r} as its {name}. {fix}")
         self.loss = loss
-        self.loss_and_gradient = loss if isinstance(loss, Loss) else partial(_checked_loss, loss)
+        self.loss_and_gradient = loss if isinstance(loss, Loss) else partial(checked_loss, loss)
         self.supervised, self.supervised_inference = train is None, infer is None
         self.can_train, self.can_infer = (loss is not None or step is not None for step in (train, infer))
         self.train: Step[Any, Any] = self._train if train is None else partial(_checked_step, train, True)
@@ -65,7 +65,7 @@ class StepFunctions:
         return TrainOutput(grads, value.sum() if self._reduction == "none" else value, y, target, denominator)
 
 
-def _checked_loss(loss: Any, y: Any, target: Any) -> Any:
+def checked_loss(loss: Any, y: Any, target: Any) -> Any:
     """Call a loss that is a plain function, which may well return the value alone, as PyTorch's do."""
     result = loss(y, target)
     if not isinstance(result, tuple | list) or len(result) != 2:

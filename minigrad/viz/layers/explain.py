@@ -15,6 +15,7 @@ from minigrad.core.trees import Grads, arrays_in, flatten
 from minigrad.errors import InputTypeError
 from minigrad.nn.sequential import Sequential
 from minigrad.nn.taped import TapedTrace
+from minigrad.train.step.functions import checked_loss
 from minigrad.viz.layers import diagnostics
 from minigrad.viz.layers.costs import trace_bytes
 from minigrad.viz.layers.diagnostics import Flag, norm
@@ -87,11 +88,9 @@ def explain(
     values = []
 
     def seed(y: Any) -> Any:
-        result = loss(y, target)
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise InputTypeError(f"A loss returns (value, dy), but this one returned a {type(result).__name__}.")
-        values.append(float(to_numpy(result[0]).sum()))
-        return result[1]
+        value, dy = checked_loss(loss, y, target)
+        values.append(float(to_numpy(value).sum()))
+        return dy
 
     with np.errstate(all="ignore"):  # an overflow is flagged where it happens
         root = record(model, x, seed)

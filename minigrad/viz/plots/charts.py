@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.backend.arrays import Array
-from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.arguments import whole_number
 from minigrad.errors import DataError, InputTypeError
 from minigrad.schedule import Schedule
 from minigrad.train.lr_finder import RateSearch
@@ -163,7 +163,7 @@ def schedules(*given: Schedule | Mapping[str, Schedule], steps: int | None = Non
         raise InputTypeError("`schedules` draws schedules, as in schedules(schedule.Cosine(0.1, 100), steps=100).")
     if steps is None:
         steps = max(_length(each) for _, each in chosen) or 1000
-    real_number(schedules, "steps", whole_number(schedules, "steps", steps), 1, 1e15)
+    whole_number(schedules, "steps", steps, most=10**15)
     at = subsample(range(steps), MOST_POINTS)
     with new_figure(7.0, 3.0 + 0.2 * len(chosen)) as figure:
         axes = figure.add_subplot()

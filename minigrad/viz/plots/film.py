@@ -16,20 +16,11 @@ from minigrad.train.callbacks import Callback, Progress
 from minigrad.train.run.reader import read_run
 from minigrad.viz.plots import movies
 from minigrad.viz.plots.canvas import FAINT, colour, escape_label, finish_chart, new_figure, require_matplotlib
-from minigrad.viz.plots.grids import (
-    MOST_COLUMNS,
-    Grids,
-    as_grids,
-    change,
-    check_input_shape,
-    colour_limit,
-    matching,
-    subsample,
-)
+from minigrad.viz.plots.grids import MOST_COLUMNS, Grids, as_grids, change, check_input_shape, colour_limit, subsample
 from minigrad.viz.plots.logs import History, metric_names, plottable, series
 from minigrad.viz.plots.panels import Box, Panel, add_axes, add_key, arrange, caption
 from minigrad.viz.plots.snapshots import read_snapshots, shapes
-from minigrad.viz.plots.weights import layer_kinds, named_arrays
+from minigrad.viz.plots.weights import layer_kinds, matching, named_arrays
 from minigrad.viz.text import number
 
 if TYPE_CHECKING:
@@ -73,7 +64,7 @@ class Film(Callback):
         check_input_shape(input_shape)
         self.file = None if file is None else movies.check_film_file(file)
         self.only, self.input_shape, self.change = only, input_shape, bool(change)
-        self.frames = int(real_number(self, "frames", whole_number(self, "frames", frames, least=2), 2, 1000))
+        self.frames = whole_number(self, "frames", frames, least=2, most=1000)
         self.fps = real_number(self, "fps", fps, 1, 50)
         self._shots: dict[int, Grids] = {}  # by step
         self._records: dict[str, list[dict[str, Any]]] = {}  # by kind

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -109,20 +108,6 @@ def check_input_shape(shape: Any) -> None:
     sizes = shape if isinstance(shape, tuple | list) else [1 if shape is None else None]
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
         raise ConfigError(f"`input_shape` is the shape of one sample, such as (1, 28, 28), not {shape!r}.")
-
-
-def matching(paths: Sequence[str], only: str | Sequence[str] | None) -> list[str]:
-    """The paths that a pattern such as `blocks.0` or `*.weight` chooses, as for an optimizer's groups."""
-    if only is None:
-        return list(paths)
-    chosen = set()
-    for pattern in only if isinstance(only, tuple | list) and only else [only]:
-        found = [path for path in paths if fnmatchcase(path, str(pattern)) or fnmatchcase(path, f"{pattern}.*")]
-        if not found:
-            some = ", ".join(paths[:6]) + ", ..." * (len(paths) > 6)
-            raise ConfigError(f"The pattern {pattern!r} matches no parameter. There are: {some}.")
-        chosen.update(found)
-    return [path for path in paths if path in chosen]
 
 
 def subsample(items: Sequence[Any], most: int) -> list[Any]:

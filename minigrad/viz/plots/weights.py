@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from minigrad.core.module import Module, members, walk
 from minigrad.core.trees import flatten
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.viz.plots.canvas import new_figure, require_matplotlib
-from minigrad.viz.plots.grids import as_grids, check_input_shape, colour_limit, matching
+from minigrad.viz.plots.grids import as_grids, check_input_shape, colour_limit
 from minigrad.viz.plots.panels import Panel, add_key, arrange, caption, title_width
 
 if TYPE_CHECKING:
@@ -67,6 +68,20 @@ def named_arrays(model: Any) -> dict[str, Any]:
     if not any(array.size for array in arrays.values()):
         raise ConfigError(f"This {type(model).__name__} has no parameters to draw.")
     return {path: array for path, array in arrays.items() if array.size}
+
+
+def matching(paths: Sequence[str], only: str | Sequence[str] | None) -> list[str]:
+    """The paths that a pattern such as `blocks.0` or `*.weight` chooses, as for an optimizer's groups."""
+    if only is None:
+        return list(paths)
+    chosen = set()
+    for pattern in only if isinstance(only, tuple | list) and only else [only]:
+        found = [path for path in paths if fnmatchcase(path, str(pattern)) or fnmatchcase(path, f"{pattern}.*")]
+        if not found:
+            some = ", ".join(paths[:6]) + ", ..." * (len(paths) > 6)
+            raise ConfigError(f"The pattern {pattern!r} matches no parameter. There are: {some}.")
+        chosen.update(found)
+    return [path for path in paths if path in chosen]
 
 
 def layer_kinds(model: Any) -> dict[str, str]:
