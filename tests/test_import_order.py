@@ -19,9 +19,7 @@ ACCELERATORS = {"numba", "llvmlite", "cupy", "cupyx"}
 PEERS = {"torch", "torchvision", "jax", "jaxlib", "optax", "onnxruntime", "onnxscript", "sklearn", "tensorflow"}
 IMPORTERS = {"import_module", "import_extra", "__import__"}
 NAMED_TUPLE_MEMBERS = {"_asdict", "_fields", "_make", "_replace"}
-# Parts that do not yet pass the last two checks below.
-WITH_CIRCLES = {"onnx"}
-WITH_FOREIGN_MEMBERS = {"checkpoint", "onnx"}
+WITH_FOREIGN_MEMBERS = {"onnx"}  # the exporter reads private members of layers
 
 
 def imported(source, package):
@@ -137,7 +135,7 @@ def defining_module(name):
     return name
 
 
-@pytest.mark.parametrize("part", [part for part in ORDER if part not in WITH_CIRCLES])
+@pytest.mark.parametrize("part", ORDER)
 def test_no_import_circle(part):
     """The order of the parts rules out circles between them, so each is searched by itself."""
     modules = [module for module in sources() if part_of(module) == part]
