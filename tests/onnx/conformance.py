@@ -79,7 +79,7 @@ def check_training(case):
 def check(case):
     """Import a case and compare its outputs. Returns the prepared model."""
     prepared = backend.prepare(case.model)
-    if mg.get_backend() == "cuda" and "ml_dtypes" not in prepared.source:  # whose types only the host has
+    if mg.get_backend() == "cuda" and "ml_dtypes" not in prepared._translation.code:  # types only the host has
         prepared = backend.prepare(case.model, "CUDA")
     for inputs, outputs in case.data_sets:
         assert_same(list(prepared.run(as_array(list(inputs)))), as_array(list(outputs)), case.rtol, case.atol)

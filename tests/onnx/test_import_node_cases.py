@@ -18,7 +18,7 @@ from onnx import helper
 import minigrad as mg
 from minigrad.errors import UnsupportedError
 from minigrad.onnx import backend
-from minigrad.onnx.importer import table
+from minigrad.onnx.importer import source, table
 from tests.onnx import conformance
 
 # Another release has other cases.
@@ -64,21 +64,39 @@ def test_the_listed_cases_are_refused_at_import(cases):
 
 
 @pytest.fixture(scope="module")
-def variants(exact, tmp_path_factory):
-    """What fails with weights for inputs, and what with no size known; and a folder of the sources of both."""
-    folder = tmp_path_factory.mktemp("sources")
+def variants(exact):
+    """What fails with weights for inputs, and what with no size known; and the code that has run, by file name."""
+    codes = {}
 
     def check(suffix, case):
-        prepared = conformance.check(case)
-        assert ast.dump(ast.parse(prepared.source)) == ast.dump(ast.parse(prepared._translation.code))  # what has run
-        (folder / f"{case.name.replace('-', '_').lower()}_{suffix}.py").write_text(prepared.source)
+        codes[f"{case.name.replace('-', '_').lower()}_{suffix}.py"] = conformance.check(case)._translation.code
 
     # The expanded attention cases are long, and differ little: every fifth will do.
     chosen = [case for i, case in enumerate(exact) if i % 5 == 0 or not re.search("attention.*expanded", case.name)]
     with mg.use_backend("numpy"):
         weighted = failures(partial(check, "weights"), map(conformance.with_weights, chosen))
         free = failures(partial(check, "free"), map(conformance.with_free_sizes, chosen), may_refuse=True)
-    return weighted, free, folder
+    return weighted, free, codes
+
+
+def ruff(*arguments):
+    result = subprocess.run([sys.executable, "-m", "ruff", *arguments, "--no-cache"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+
+
+@pytest.fixture(scope="module")
+def folder(variants, tmp_path_factory):
+    """The variants' sources, after the passes of `source.formatted`. To start ruff for each would take minutes."""
+    folder, wide = tmp_path_factory.mktemp("sources"), []
+    for name, code in variants[2].items():
+        (folder / name).write_text(code, encoding="utf-8")
+        if max(map(len, code.splitlines())) > source.RUFF_WIDTH:
+            wide.append(folder / name)
+    ruff("format", "--isolated", folder)
+    for _ in range(source.MOST_COMMA_PASSES):
+        ruff("check", "--fix-only", "--select=COM812", "--isolated", *wide)
+        ruff("format", "--isolated", *wide)
+    return folder
 
 
 def test_the_answer_does_not_depend_on_what_is_known_at_import(variants):
@@ -91,11 +109,21 @@ def test_every_case_runs_on_the_tape_and_back(exact):
 
 
 @pytest.mark.parametrize("settings", [["--isolated"], ["--config", str(HERE.parents[1] / "pyproject.toml")]])
-def test_the_source_is_formatted_and_lint_clean(variants, settings):
-    for command in (["check"], ["format", "--check"]):
-        ruff = [sys.executable, "-m", "ruff", *command, *settings, "--no-cache", str(variants[2])]
-        result = subprocess.run(ruff, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout[-3000:]
+def test_the_source_is_formatted_and_lint_clean(folder, settings):
+    ruff("check", *settings, folder)
+    ruff("format", "--check", *settings, folder)
+
+
+def test_formatting_keeps_the_code_that_has_run(variants, folder):
+    for name, code in variants[2].items():
+        assert ast.dump(ast.parse((folder / name).read_bytes())) == ast.dump(ast.parse(code)), name
+
+
+def test_the_importer_formats_one_source_as_the_folder_was(variants, folder):
+    codes = variants[2]
+    by_width = sorted(codes, key=lambda name: max(map(len, codes[name].splitlines())))
+    for name in [*by_width[::100], *by_width[-5:]]:
+        assert source.formatted(codes[name]) == (folder / name).read_text(encoding="utf-8"), name
 
 
 def test_the_table_of_operators_is_current(exact):

@@ -81,6 +81,15 @@ def test_the_source_of_every_family_runs_without_the_onnx_package(tmp_path):
             np.testing.assert_equal(list(found.values()), list(leaves(load(proto)(as_argument(random_inputs(proto))))))
 
 
+def test_convert_writes_formatted_source(tmp_path):
+    for family, proto in FAMILIES.items():
+        convert(proto, tmp_path / family)
+    for settings in (["--isolated"], ["--config", ROOT / "pyproject.toml"]):
+        ruff = [sys.executable, "-m", "ruff", "format", "--check", "--no-cache", *settings, tmp_path]
+        result = subprocess.run(ruff, capture_output=True, text=True)
+        assert result.stdout.strip() == f"{len(FAMILIES)} files already formatted"
+
+
 def test_it_trains(backend, rng):
     x = rng.standard_normal((64, 4), np.float32)
     batches = data.Loader((x, (x[:, 0] > x[:, 1]).astype(np.int64)), batch_size=32)
