@@ -100,7 +100,7 @@ def test_every_way_to_import_is_seen():
 
 
 def module_name(path):
-    """`minigrad.nn` for minigrad/nn/__init__.py, and `minigrad.kernels.cpu.tile` for kernels/cpu/tile.py."""
+    """`minigrad.nn` for minigrad/nn/__init__.py, and `minigrad.kernels.cuda.lstm` for kernels/cuda/lstm.py."""
     parts = [part for part in path.with_suffix("").parts if part != "__init__"]
     return ".".join(parts if parts[0] == "minigrad" else ["minigrad", *parts])
 
