@@ -147,6 +147,7 @@ def test_doubts_are_settled_by_options_by_other_columns_and_by_the_separator(rea
         'a , b , c\n 1.5 , "x" , 2,\n3,\x1b[31my\x1b[0m\0,4,\n,,\n',
         "a\tb\tc\r1.5\tx\t2\r3\ty\t4".encode("utf-16-be"),
         "a,b,c\n1.5,x,2\n3,y,4\n".encode("utf-32"),
+        "Sales – 2024\n\na,b,c\n1.5,x,2\n3,\x1b[31my,4\n".encode("utf-16-le"),
     ],
 )
 def test_layouts(read, content):
@@ -166,6 +167,23 @@ def test_rows_of_data_are_not_taken_for_decoration(read):
 def test_short_tables_of_symbols_are_decoded_exactly(tmp_path, content, encoding):
     (tmp_path / "t.csv").write_bytes(content.encode(encoding))
     assert text.read_text(tmp_path / "t.csv", None, []) == content
+
+
+@pytest.mark.parametrize("end", [b"", b"\n", b"3,\0\n", b"33,\0\n"])  # an even number of bytes is also valid UTF-16
+def test_damaged_utf8_is_an_error(read, end):
+    with pytest.raises(mg.MinigradError, match="line 3: the text is not valid utf-8"):
+        read("a,b\né,1\n".encode() + b"\xe9,2\n" + end)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("content", ["a,b\n1,2\n", "a,b\né,2\n", "上海,上\n上海,2\n"])
+def test_truncated_text_is_an_error(read, content, encoding):
+    with pytest.raises(mg.MinigradError, match="cut short"):
+        read(content.encode(encoding)[:-1])
+
+
+def test_a_byte_order_mark_overrides_the_given_encoding(read):
+    assert read("a,b\nМир,1\n".encode("utf-16"), encoding="cp1251")["a"] == ["Мир"]
 
 
 def test_encodings(read):

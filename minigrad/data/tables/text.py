@@ -1,6 +1,6 @@
 """Decoding a table's file, and normalising its cells, column names and categories."""
 
-import codecs
+import math
 import re
 import unicodedata
 
@@ -10,13 +10,8 @@ from minigrad.records.files import reading
 
 MAX_BYTES = 128 * 2**20
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_UTFS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ADVICE = "Save the file as CSV UTF-8, or name its encoding with --encoding."
 _NOT_TEXT = {
     b"PK\x03\x04": "a spreadsheet or a zip archive",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
@@ -31,10 +26,7 @@ _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d*|,\d{1,2})?(e[+-]?\d{1,2})?")
 
 
 def read_text(path: PathLike, encoding: str | None, notes: list[str]) -> str:
-    """The text of a file in UTF-8, UTF-16, UTF-32 or, failing those, Windows-1252.
-
-    The order is fixed: statistical detectors are made for prose, and take some short UTF-8 tables for Windows-1252.
-    """
+    """The text of a file in UTF-8, UTF-16, UTF-32, Windows-1252 or `encoding`, unless it has a byte-order mark."""
     with reading(path, "a table") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
@@ -43,30 +35,38 @@ def read_text(path: PathLike, encoding: str | None, notes: list[str]) -> str:
         if content.startswith(start):
             raise DataError(f"{path} is {kind}, not a table of text. Save it as CSV.")
 
-    known = next((name for mark, name in _BOMS.items() if content.startswith(mark)), encoding or _guess_utf16(content))
+    name = _choose_encoding(content, encoding)
+    if name is None:
+        raise DataError(f"{path} is cut short, or is not a table of text. {_ADVICE}")
+    if name == "cp1252" and not encoding and not content.isascii():
+        notes.append("The text is not UTF-8, so it was read as Windows-1252 (--encoding overrides).")
     try:
-        return content.decode(known or "utf-8").removeprefix("\ufeff")
+        return content.decode(name).removeprefix("\ufeff")
     except LookupError as error:
         raise ConfigError(f"There is no text encoding {encoding!r}. Examples are utf-8, cp1251 and gbk.") from error
     except UnicodeDecodeError as error:
-        # Windows-1252 gives every byte a meaning, so it would also "read" UTF-8 that is merely damaged.
-        readable = content.decode("utf-8", "ignore")
-        if known or not readable.isascii():
-            line = content.count(b"\n", 0, error.start) + 1
-            raise DataError(
-                f"{path}, line {line}: the text is not valid {known or 'utf-8'}. "
-                "Save the file as CSV UTF-8, or name its encoding with --encoding."
-            ) from error
-    notes.append("The text is not UTF-8, so it was read as Windows-1252 (--encoding overrides).")
-    return content.decode("cp1252", "replace")
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DataError(f"{path}, line {line}: the text is not valid {name}. {_ADVICE}") from error
 
 
-def _guess_utf16(content: bytes) -> str | None:
-    """UTF-16 without a byte-order mark: every other byte of its digits and separators is zero."""
-    even, odd = content[0:4096:2], content[1:4096:2]
-    if odd.count(0) > len(odd) / 4 > even.count(0):
-        return "utf-16-le"
-    return "utf-16-be" if even.count(0) > len(even) / 4 > odd.count(0) else None
+def _choose_encoding(content: bytes, given: str | None) -> str | None:
+    """The encoding that a byte-order mark names, else the given one, else the match that looks most like a table.
+
+    The library's own ranking is made for prose: it takes some short UTF-8 tables for Windows-1252 or UTF-16.
+    """
+    from charset_normalizer import from_bytes  # slow to import
+
+    def score(name: str) -> int:
+        start = content[: 2**16].decode(name, "ignore").rstrip("\0")
+        return sum(map(start.count, "\r\n\t,;|")) - 2 * start.count("\0")
+
+    # Windows-1252 would also "read" UTF-8, whole or damaged.
+    names = [*_UTFS, "cp1252"] if content.decode("utf-8", "ignore").isascii() else _UTFS
+    matches = from_bytes(content, cp_isolation=names, threshold=math.inf, preemptive_behaviour=False)
+    marked = next((match.encoding for match in matches if match.bom), None)
+    matching = [name for match in matches for name in match.could_be_from_charset]
+    tables = [name for name in [*matching, "utf-8"] if score(name) > 0]  # damaged UTF-8 must not pass for UTF-16
+    return marked or given or max(tables, key=score, default=None if b"\0" in content else "utf-8")
 
 
 def tidy(cell: str) -> str:
