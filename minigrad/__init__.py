@@ -12,6 +12,7 @@ from minigrad.core.module import Module, inference
 from minigrad.core.parameter import Buffer, Parameter
 from minigrad.core.trees import flatten, unflatten
 from minigrad.errors import GradientError, MinigradError
+from minigrad.ops.op import op
 from minigrad.random import seed
 
 if TYPE_CHECKING:
@@ -28,9 +29,9 @@ __version__ = "0.1.0"
 __all__ = [
     "Buffer", "GradientError", "Learner", "MinigradError", "Module", "Parameter", "Tensor", "TrainOutput", "asarray",
     "autodiff", "data", "errors", "explain", "flatten", "get_backend", "get_num_threads", "grad", "gradcheck",
-    "inference", "init", "jacobian", "load", "losses", "metrics", "nn", "onnx", "optim", "profile", "random", "save",
-    "schedule", "seed", "set_backend", "set_num_threads", "summary", "timeit", "to_numpy", "train", "unflatten",
-    "use_backend", "value_and_grad", "viz", "vjp", "xp",
+    "inference", "init", "jacobian", "load", "losses", "metrics", "nn", "onnx", "op", "optim", "profile", "random",
+    "save", "schedule", "seed", "set_backend", "set_num_threads", "summary", "timeit", "to_numpy", "train",
+    "unflatten", "use_backend", "value_and_grad", "viz", "vjp", "xp",
 ]  # fmt: skip
 
 # These are imported at their first use, so that a program waits only for what it needs.

@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad.backend.arrays import is_float, on_gpu, synchronize, xp
 from minigrad.backend.choice import get_backend
-from minigrad.backend.dispatch import kernels
+from minigrad.backend.kernels import kernels
 from minigrad.core.arguments import real_number, whole_number
 from minigrad.core.module import Module
 from minigrad.core.trees import leaves, map_leaves

@@ -19,7 +19,6 @@ ACCELERATORS = {"numba", "llvmlite", "cupy", "cupyx"}
 PEERS = {"torch", "torchvision", "jax", "jaxlib", "optax", "onnxruntime", "onnxscript", "sklearn", "tensorflow"}
 IMPORTERS = {"import_module", "import_extra", "__import__"}
 NAMED_TUPLE_MEMBERS = {"_asdict", "_fields", "_make", "_replace"}
-WITH_FOREIGN_MEMBERS = {"onnx"}  # the exporter reads private members of layers
 
 
 def imported(source, package):
@@ -157,7 +156,7 @@ def foreign_members(trees):
     return used - defined - NAMED_TUPLE_MEMBERS
 
 
-@pytest.mark.parametrize("part", [part for part in ORDER if part not in WITH_FOREIGN_MEMBERS])
+@pytest.mark.parametrize("part", ORDER)
 def test_a_part_uses_no_underscored_name_of_another(part):
     modules = [module for module in sources() if part_of(module) == part]
     assert not foreign_members(ast.parse((ROOT / sources()[module]).read_bytes()) for module in modules)

@@ -6,21 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autodiff.graph import value
 from minigrad.autodiff.overrides import OVERRIDES, override
-from minigrad.autodiff.pairs import Pair, pair
-from minigrad.autodiff.tensor import FOLLOWED, Tensor, made, value
-from minigrad.backend.arrays import Array, as_features, beside, is_float, xp
+from minigrad.autodiff.tensor import Tensor
+from minigrad.backend.arrays import as_features, beside, is_float, xp
 from minigrad.core.operand import Operand
 from minigrad.core.parameter import operand
 from minigrad.core.trees import leaves
-from minigrad.ops import activations, arithmetic, linear
-
-# Their results are truths or whole numbers, which have no gradient.
-EXACT = (
-    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
-    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.isnan, np.isinf, np.isfinite, np.signbit),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
-)
+from minigrad.ops import activations, arithmetic
 
 
 def array_like(x: Any, *others: Any) -> Any:
@@ -34,16 +27,9 @@ def array_like(x: Any, *others: Any) -> Any:
     return np.asarray(x) if like is None else beside(x, like)
 
 
-def _add(a: Any, b: Any) -> Array:
-    alike = type(a) is type(b) and getattr(a, "ndim", 0) > 0 and a.shape == b.shape and a.dtype == b.dtype
-    return linear.add(a, b) if alike and is_float(a) else np.add(a, b)
-
-
-def _on_operands(joined: Any) -> Any:
+def _on_operands(op: Any) -> Any:
     # Python's numbers stay as they are, so that they do not turn float32 into float64.
-    return lambda a, b: joined(
-        array_like(a, b) if type(a) in _LISTS else a, array_like(b, a) if type(b) in _LISTS else b
-    )
+    return lambda a, b: op(array_like(a, b) if type(a) in _LISTS else a, array_like(b, a) if type(b) in _LISTS else b)
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
@@ -53,13 +39,8 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 
 _LISTS = (list, tuple)
 
-for _ufunc, _backward in arithmetic.UNARY.items():
-    pair(_ufunc, _backward, overrides=_ufunc)
-for _ufunc, _backwards in arithmetic.BINARY.items():
-    OVERRIDES[_ufunc] = _on_operands(pair(_add if _ufunc is np.add else _ufunc, *_backwards, name=_ufunc.__name__))
-for _ufunc in EXACT:
-    OVERRIDES[_ufunc] = Pair(_ufunc.__name__, _ufunc, None)
-for _ufunc in (*arithmetic.BINARY, *EXACT):
+for _ufunc, _op in arithmetic.UFUNCS.items():
+    OVERRIDES[_ufunc] = _op if _ufunc.nin == 1 else _on_operands(_op)
     if _ufunc.nin == 2:
         OVERRIDES[_ufunc.outer] = partial(_outer, _ufunc)
 OVERRIDES.update(
@@ -68,44 +49,25 @@ OVERRIDES.update(
 OVERRIDES.update(dict.fromkeys((np.conjugate, np.real), OVERRIDES[np.positive]))
 OVERRIDES[np.fix] = OVERRIDES[np.trunc]
 
-tanh = pair(
-    lambda x: activations.tanh(as_features(x)),
-    lambda dy, y, x: activations.tanh_backward(dy, y),
-    name="tanh",
-    overrides=np.tanh,
-)
-_where = pair(
-    arithmetic.where,
-    lambda dy, y, condition, a, b: None,
-    lambda dy, y, condition, a, b: arithmetic.where_backward(dy, condition, True),
-    lambda dy, y, condition, a, b: arithmetic.where_backward(dy, condition, False),
-)
-_clip = Pair(
-    "clip", arithmetic.clip, lambda needs, dy, y, x, low, high: arithmetic.clip_backward(dy, y, x, high, needs)
-)
-_astype = pair(lambda x, dtype: x.astype(dtype, copy=False), lambda dy, y, x, dtype: dy, name="astype")
-_unchanged = Pair("stop_gradient", lambda x: x, None)
+OVERRIDES[np.tanh] = lambda x: activations.tanh(floats(x))
 
 
-@override("stop_gradient")
 def stop_gradient(x: Any) -> Any:
     """The same numbers, through which no gradient flows."""
-    y = _unchanged(x)
-    return made(y, 0) if isinstance(x, Tensor) and not x.sources & FOLLOWED else y
+    return x.detach() if isinstance(x, Tensor) else arithmetic.stop_gradient(x)
 
 
 @override(np.astype)
 def astype(x: Any, dtype: DTypeLike, copy: bool = True) -> Any:
-    return _astype(x, np.dtype(dtype))
+    return x if isinstance(x, Tensor) and x.dtype == dtype else arithmetic.astype(x, np.dtype(dtype))
 
 
 def floats(x: Any, like: Any = None) -> Any:
-    """`as_features` on the tape: `x` as floats, with the dtype of `like` if that is given."""
+    """`as_features`, except that a Tensor stays one even if it has no history."""
     x = operand(x)
     if not isinstance(x, Tensor):
         return as_features(x, value(like))
-    dtype = like.dtype if like is not None else x.dtype if is_float(x) else np.float32
-    return x if x.dtype == dtype else astype(x, dtype)
+    return astype(x, like.dtype if like is not None else x.dtype if is_float(x) else np.float32)
 
 
 @override(np.where)
@@ -114,12 +76,12 @@ def where(condition: Any, *choices: Any) -> Any:
         return np.nonzero(condition)
     condition = array_like(condition, *choices)
     a, b = (array_like(choice, condition) if type(choice) in _LISTS else choice for choice in choices)
-    return _where(condition if condition.dtype == bool else condition != 0, a, b)
+    return arithmetic.where(condition if condition.dtype == bool else condition != 0, a, b)
 
 
 @override(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    return _clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    return arithmetic.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
 @override(np.copy)

@@ -7,31 +7,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad.autodiff.elementwise import array_like, astype, where
+from minigrad.autodiff.graph import value
 from minigrad.autodiff.overrides import OVERRIDES, override
-from minigrad.autodiff.pairs import pair
 from minigrad.autodiff.shapes import broadcast_to, concatenate, expand_dims, integers, moveaxis, reshape, swapaxes
-from minigrad.autodiff.tensor import value
 from minigrad.backend.arrays import beside, to_numpy, xp
 from minigrad.errors import ConfigError, UnsupportedError
 from minigrad.ops import indexing as ops
 from minigrad.ops import pad as pad_ops
-
-_getitem = pair(
-    lambda x, *index: ops.gather(x, index),
-    lambda dy, y, x, *index: ops.gather_backward(dy, x.shape, index),
-    name="getitem",
-)
-_gather = pair(
-    lambda x, indices, axis: ops.gather(x, ops.along_axis(indices, axis)),
-    lambda dy, y, x, indices, axis: ops.gather_backward(dy, x.shape, ops.along_axis(indices, axis)),
-    name="gather",
-)
-_put = pair(
-    lambda x, values, reduce, *index: ops.scatter(x, values, index, reduce),
-    lambda dy, y, x, values, reduce, *index: ops.scatter_backward(dy, y, x, values, index, reduce),
-    name="put",
-)
-border = pair(pad_ops.pad, lambda dy, y, x, padding, mode, fill: pad_ops.pad_backward(dy, padding, mode))
 
 
 def _items(index: Any, x: Any) -> list[Any]:
@@ -49,7 +31,7 @@ def _indices(indices: Any, x: Any) -> Any:
 
 @override(operator.getitem)
 def getitem(x: Any, index: Any) -> Any:
-    return _getitem(x, *_items(index, x))
+    return ops.getitem(x, *_items(index, x))
 
 
 def put(x: Any, index: Any, values: Any, reduce: str | None = None) -> Any:
@@ -62,13 +44,13 @@ def put(x: Any, index: Any, values: Any, reduce: str | None = None) -> Any:
     x = array_like(x, values)
     items = _items(index, x)
     shape = value(x)[tuple(map(value, items))].shape
-    return _put(x, broadcast_to(astype(array_like(values, x), x.dtype), shape), reduce, *items)
+    return ops.put(x, broadcast_to(astype(array_like(values, x), x.dtype), shape), reduce, *items)
 
 
 def gather(x: Any, indices: Any, axis: int = 0) -> Any:
     """y[i, j] = x[indices[i, j], j] for axis 0, and so on. `indices` may be shorter than `x` on any axis."""
     x = array_like(x, indices)
-    return _gather(x, _indices(indices, x), normalize_axis_index(axis, x.ndim))
+    return ops.gather(x, _indices(indices, x), normalize_axis_index(axis, x.ndim))
 
 
 def scatter(x: Any, indices: Any, values: Any, axis: int = 0, reduce: str | None = None) -> Any:
@@ -86,7 +68,7 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     indices = _indices(indices, a)
     if mode != "raise":
         indices = indices % a.shape[axis] if mode == "wrap" else indices.clip(0, a.shape[axis] - 1)
-    return _getitem(a, *[slice(None)] * axis, astype(indices, np.int64) if indices.dtype == bool else indices)
+    return ops.getitem(a, *[slice(None)] * axis, astype(indices, np.int64) if indices.dtype == bool else indices)
 
 
 @override(np.take_along_axis)
@@ -122,7 +104,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 @override(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
-    return _getitem(m, *[slice(None, None, -1 if i in axes else None) for i in range(m.ndim)])
+    return ops.getitem(m, *[slice(None, None, -1 if i in axes else None) for i in range(m.ndim)])
 
 
 OVERRIDES.update({np.flipud: lambda m: _flip(m, 0), np.fliplr: lambda m: _flip(m, 1)})
@@ -146,7 +128,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     if (widths < 0).any():
         raise ConfigError(f"numpy.pad cannot pad by a negative width: {pad_width!r}.")
     if mode == "constant" and np.isscalar(constant_values):
-        return border(array, tuple(map(integers, widths)), mode, constant_values)
+        return pad_ops.pad(array, tuple(map(integers, widths)), mode, constant_values)
     fills = broadcast_to(astype(array_like(constant_values, array), array.dtype), (array.ndim, 2))
     for axis, width in enumerate(map(integers, widths)):
         if any(width) and mode == "constant":

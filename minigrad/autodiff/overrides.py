@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from minigrad.errors import LabelError, ShapeError, UnsupportedError
+from minigrad.ops.op import Op
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# By NumPy function. The few of a Tensor's own methods that NumPy has no function for are here by name.
+# By NumPy function. Under `Op` and `Module` stand the functions that record a call of one of those.
 OVERRIDES: dict[Any, Callable[..., Any]] = {}
 
 _OWN_ERRORS = {ValueError: ShapeError, np.exceptions.AxisError: ShapeError, IndexError: LabelError}
@@ -34,6 +35,8 @@ def run_override(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
         )
     if "out" in kwargs and kwargs["out"] is None:
         kwargs = {name: setting for name, setting in kwargs.items() if name != "out"}
+    if kwargs and isinstance(OVERRIDES[function], Op):
+        raise UnsupportedError(f"{_name(function)} cannot take the argument {min(kwargs)!r} on the tape.")
     try:
         return OVERRIDES[function](*args, **kwargs)
     except TypeError as error:

@@ -1,4 +1,4 @@
-"""Matrix products, `einsum` and `numpy.linalg` on Tensors. Every product comes down to the one pair `matmul`."""
+"""Matrix products, `einsum` and `numpy.linalg` on Tensors. Every product comes down to the one op `matmul`."""
 
 import functools
 from collections import Counter
@@ -12,22 +12,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from minigrad.autodiff.elementwise import array_like, astype
 from minigrad.autodiff.indexing import diagonal
 from minigrad.autodiff.overrides import OVERRIDES, override
-from minigrad.autodiff.pairs import pair
 from minigrad.autodiff.reductions import total
 from minigrad.autodiff.shapes import broadcast_to, expand_dims, reshape, stack, transpose
 from minigrad.errors import ConfigError, ShapeError, UnsupportedError
 from minigrad.ops import matrices as ops
 
-_matmul = pair(
-    ops.matmul,
-    lambda dy, y, a, b: ops.matmul_backward_left(dy, b),
-    lambda dy, y, a, b: ops.matmul_backward_right(dy, a, b),
-)
-_solve = pair(ops.solve, lambda dy, y, a, b: ops.solve_backward(dy, y, a))
-_log_determinant = pair(ops.log_determinant, lambda dys, y, a: ops.log_determinant_backward(dys[1], a))
-pair(ops.inverse, lambda dy, y, a: ops.inverse_backward(dy, y), overrides=np.linalg.inv)
-pair(ops.determinant, lambda dy, y, a: ops.determinant_backward(dy, a), overrides=np.linalg.det)
-pair(ops.cholesky, lambda dy, y, a: ops.cholesky_backward(dy, y), overrides=np.linalg.cholesky)
+OVERRIDES.update({np.linalg.inv: ops.inverse, np.linalg.det: ops.determinant, np.linalg.cholesky: ops.cholesky})
 
 
 def _alike(a: Any, b: Any) -> tuple[Any, Any]:
@@ -47,7 +37,7 @@ def matmul(a: Any, b: Any) -> Any:
         raise ShapeError(f"matmul cannot multiply shape {a.shape} by shape {b.shape}: the inner sizes must be equal.")
     if b.ndim == 1:
         return matmul(a, expand_dims(b, 1))[..., 0]
-    return _matmul(expand_dims(a, 0), b)[..., 0, :] if a.ndim == 1 else _matmul(a, b)
+    return ops.matmul(expand_dims(a, 0), b)[..., 0, :] if a.ndim == 1 else ops.matmul(a, b)
 
 
 @override(np.tensordot)
@@ -112,13 +102,13 @@ class SignAndLog(NamedTuple):
     logabsdet: Any
 
 
-OVERRIDES[np.linalg.slogdet] = lambda a: SignAndLog(*_log_determinant(a))
+OVERRIDES[np.linalg.slogdet] = lambda a: SignAndLog(*ops.log_determinant(a))
 
 
 @override(np.linalg.solve)
 def _solve_for(a: Any, b: Any) -> Any:
     a, b = _alike(a, b)
-    return _solve(a, expand_dims(b, 1))[..., 0] if b.ndim == 1 else _solve(a, b)
+    return ops.solve(a, expand_dims(b, 1))[..., 0] if b.ndim == 1 else ops.solve(a, b)
 
 
 class _Term(NamedTuple):

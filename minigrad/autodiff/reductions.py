@@ -7,15 +7,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad.autodiff.elementwise import array_like, astype, floats, stop_gradient, where
+from minigrad.autodiff.graph import value
 from minigrad.autodiff.indexing import getitem, take_along_axis
 from minigrad.autodiff.overrides import OVERRIDES, override
-from minigrad.autodiff.pairs import Function, Pair, pair
+from minigrad.autodiff.recording import Function
 from minigrad.autodiff.shapes import broadcast_to, concatenate, reshape
-from minigrad.autodiff.tensor import value
 from minigrad.backend.arrays import xp
 from minigrad.core.trees import map_leaves
 from minigrad.errors import UnsupportedError
 from minigrad.ops import reductions as ops
+from minigrad.ops.op import Op
 
 
 def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
@@ -25,6 +26,11 @@ def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
 
 def _dropped(y: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
     return y if keepdims else reshape(y, tuple(size for axis, size in enumerate(y.shape) if axis not in axes))
+
+
+def _exact(name: str, function: Function) -> Op:
+    """An op whose answer is truths or positions, which have no gradient."""
+    return Op(function, name, differentiable=False)
 
 
 def _reduction(kept: Function, ufunc: Any, *functions: Any) -> Function:
@@ -45,18 +51,16 @@ def _reduction(kept: Function, ufunc: Any, *functions: Any) -> Function:
     return reduce
 
 
-total = _reduction(pair(ops.total, lambda dy, y, x, axes: ops.total_backward(dy, x), name="sum"), np.add, np.sum)
-mean = _reduction(pair(ops.mean, lambda dy, y, x, axes: ops.mean_backward(dy, x, axes)), None, np.mean)
-_product = pair(ops.product, lambda dy, y, x, axes: ops.product_backward(dy, x, axes), name="prod")
-_reduction(_product, np.multiply, np.prod)
-largest = _reduction(pair(ops.largest, ops.extreme_backward, name="max"), np.maximum, np.max, np.amax)
-smallest = _reduction(pair(ops.smallest, ops.extreme_backward, name="min"), np.minimum, np.min, np.amin)
-_reduction(Pair("all", lambda x, axes: x.all(axes, keepdims=True), None), np.logical_and, np.all)
-_reduction(Pair("any", lambda x, axes: x.any(axes, keepdims=True), None), np.logical_or, np.any)
+total = _reduction(ops.total, np.add, np.sum)
+mean = _reduction(ops.mean, None, np.mean)
+largest = _reduction(ops.largest, np.maximum, np.max, np.amax)
+smallest = _reduction(ops.smallest, np.minimum, np.min, np.amin)
+_reduction(ops.product, np.multiply, np.prod)
+_reduction(_exact("all", lambda x, axes: x.all(axes, keepdims=True)), np.logical_and, np.all)
+_reduction(_exact("any", lambda x, axes: x.any(axes, keepdims=True)), np.logical_or, np.any)
 
-_root = pair(ops.root, ops.root_backward)
-_argsort = Pair("argsort", lambda x, axis: xp(x).argsort(x, axis, kind="stable"), None)
-_nonzero = Pair("nonzero", lambda x: x.nonzero(), None)
+_argsort = _exact("argsort", lambda x, axis: xp(x).argsort(x, axis, kind="stable"))
+_nonzero = _exact("nonzero", lambda x: x.nonzero())
 
 
 def _running(along: Function, ufunc: Any, function: Any) -> None:
@@ -69,12 +73,12 @@ def _running(along: Function, ufunc: Any, function: Any) -> None:
     OVERRIDES[ufunc.accumulate] = lambda a, axis=0, dtype=None: accumulate(a, axis, dtype)
 
 
-_running(pair(ops.cumsum, lambda dy, y, x, axis: ops.cumsum_backward(dy, axis)), np.add, np.cumsum)
-_running(pair(ops.cumprod, ops.cumprod_backward), np.multiply, np.cumprod)
+_running(ops.cumsum, np.add, np.cumsum)
+_running(ops.cumprod, np.multiply, np.cumprod)
 
 
 def _position(name: str) -> Function:
-    along = Pair(name, lambda x, axis: getattr(x, name)(axis, keepdims=True), None)
+    along = _exact(name, lambda x, axis: getattr(x, name)(axis, keepdims=True))
 
     def find(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
         if axis is None:
@@ -97,7 +101,7 @@ def _var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdi
 
 @override(np.std)
 def _std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    return _root(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims), 2)
+    return ops.root(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims), 2)
 
 
 @override(np.average)
@@ -174,7 +178,7 @@ def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float
         return (largest if ord > 0 else smallest)(abs(x), axis, keepdims=keepdims)
     if ord in (0, 1):
         return total(abs(x) if ord else abs(np.sign(x)), axis, keepdims=keepdims)
-    return _root(total(np.square(x) if ord == 2 else abs(x) ** ord, axis, keepdims=keepdims), ord)
+    return ops.root(total(np.square(x) if ord == 2 else abs(x) ** ord, axis, keepdims=keepdims), ord)
 
 
 @override(np.argsort)
@@ -211,7 +215,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 
 def _on_values(function: Any) -> Function:
     """For a question whose answer has no gradient."""
-    ask = Pair(function.__name__, lambda settings, *args: function(*args, **settings), None)
+    ask = _exact(function.__name__, lambda settings, *args: function(*args, **settings))
     return lambda *args, **settings: ask(map_leaves(value, settings), *args)
 
 

@@ -1,4 +1,4 @@
-"""NumPy's ways to reshape, join and split Tensors. Five pairs do all the work; the rest is spelled with them."""
+"""NumPy's ways to reshape, join and split Tensors. Five ops do all the work; the rest is spelled with them."""
 
 from itertools import pairwise
 from typing import Any
@@ -8,18 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad.autodiff.elementwise import array_like
 from minigrad.autodiff.overrides import OVERRIDES, override
-from minigrad.autodiff.pairs import Function, pair
+from minigrad.autodiff.recording import Function
 from minigrad.core.trees import leaves, with_leaves
 from minigrad.errors import ShapeError, UnsupportedError
 from minigrad.ops import shapes as ops
-
-_reshape = pair(ops.reshape, lambda dy, y, x, shape: ops.reshape(dy, x.shape))
-_transpose = pair(ops.transpose, lambda dy, y, x, axes: ops.transpose_backward(dy, axes))
-_broadcast = pair(ops.broadcast, lambda dy, y, x, shape: ops.broadcast_backward(dy, x.shape))
-_split = pair(ops.split, lambda dys, y, x, sizes, axis: ops.concatenate(axis, *dys))
-_concatenate = pair(
-    ops.concatenate, lambda dy, y, axis, *arrays: (None, *ops.split(dy, [a.shape[axis] for a in arrays], axis))
-)
 
 
 def integers(sizes: Any) -> tuple[int, ...]:
@@ -39,7 +31,7 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
         return transpose(reshape(transpose(a), integers(shape)[::-1]))
     if order != "C":
         raise UnsupportedError(f"order={order!r} depends on how an array lies in memory. On the tape, pass 'C' or 'F'.")
-    return _reshape(a, integers(shape))
+    return ops.reshape(a, integers(shape))
 
 
 @override(np.ravel)
@@ -49,17 +41,17 @@ def _ravel(a: Any, order: str = "C") -> Any:
 
 @override(np.squeeze)
 def _squeeze(a: Any, axis: Any = None) -> Any:
-    return _reshape(a, _outline(a).squeeze(axis).shape)
+    return ops.reshape(a, _outline(a).squeeze(axis).shape)
 
 
 @override(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Any:
-    return _reshape(a, np.expand_dims(_outline(a), axis).shape)
+    return ops.reshape(a, np.expand_dims(_outline(a), axis).shape)
 
 
 def _at_least(function: Function) -> Function:
     def widen(*arrays: Any) -> Any:
-        widened = tuple(_reshape(a, function(_outline(a)).shape) for a in _arrays(arrays))
+        widened = tuple(ops.reshape(a, function(_outline(a)).shape) for a in _arrays(arrays))
         return widened[0] if len(arrays) == 1 else widened
 
     return widen
@@ -70,7 +62,7 @@ OVERRIDES.update({function: _at_least(function) for function in (np.atleast_1d, 
 
 @override(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Any:
-    return _transpose(a, tuple(reversed(range(a.ndim))) if axes is None else normalize_axis_tuple(axes, a.ndim))
+    return ops.transpose(a, tuple(reversed(range(a.ndim))) if axes is None else normalize_axis_tuple(axes, a.ndim))
 
 
 @override(np.swapaxes)
@@ -78,7 +70,7 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     axes = list(range(a.ndim))
     first, second = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
     axes[first], axes[second] = second, first
-    return _transpose(a, tuple(axes))
+    return ops.transpose(a, tuple(axes))
 
 
 @override(np.matrix_transpose, np.linalg.matrix_transpose)
@@ -89,19 +81,19 @@ def _matrix_transpose(x: Any) -> Any:
 @override(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     # Where axis i has length i, the new shape spells the permutation.
-    return _transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+    return ops.transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
 
 
 @override(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Any:
-    return _broadcast(array, integers(shape))
+    return ops.broadcast(array, integers(shape))
 
 
 @override(np.broadcast_arrays)
 def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     arrays = _arrays(args)
     shape = np.broadcast_shapes(*(a.shape for a in arrays))
-    return tuple(_broadcast(a, shape) for a in arrays)
+    return tuple(ops.broadcast(a, shape) for a in arrays)
 
 
 @override(np.meshgrid)
@@ -129,15 +121,15 @@ def _arrays(arrays: Any) -> list[Any]:
 def concatenate(arrays: Any, axis: int | None = 0) -> Any:
     arrays = _arrays(arrays)
     if axis is None:
-        return _concatenate(0, *map(_ravel, arrays))
-    return _concatenate(normalize_axis_index(axis, arrays[0].ndim), *arrays)
+        return ops.concatenate(0, *map(_ravel, arrays))
+    return ops.concatenate(normalize_axis_index(axis, arrays[0].ndim), *arrays)
 
 
 @override(np.stack)
 def stack(arrays: Any, axis: int = 0) -> Any:
     arrays = _arrays(arrays)
     axis = normalize_axis_index(axis, arrays[0].ndim + 1)
-    return _concatenate(axis, *[_reshape(a, (*a.shape[:axis], 1, *a.shape[axis:])) for a in arrays])
+    return ops.concatenate(axis, *[ops.reshape(a, (*a.shape[:axis], 1, *a.shape[axis:])) for a in arrays])
 
 
 @override(np.append)
@@ -182,12 +174,12 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]
     size = ary.shape[axis]
     if np.ndim(indices_or_sections) == 0:
         sizes = [len(piece) for piece in np.array_split(np.broadcast_to(False, size), int(indices_or_sections))]
-        return list(_split(ary, sizes, axis))
+        return list(ops.split(ary, sizes, axis))
     slices = [slice(start, stop) for start, stop in pairwise([0, *integers(indices_or_sections), size])]
     sizes = [len(range(size)[piece]) for piece in slices]
     if sum(sizes) != size:  # cuts that go backwards make the pieces overlap
         return [ary[(slice(None),) * axis + (piece,)] for piece in slices]
-    return list(_split(ary, sizes, axis))
+    return list(ops.split(ary, sizes, axis))
 
 
 @override(np.split)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.pairs import Function
-from minigrad.autodiff.tape import Tape, run_on, seeds
-from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate, made, refuse_nesting, value
+from minigrad.autodiff.graph import value
+from minigrad.autodiff.recording import Function
+from minigrad.autodiff.tape import Tape, evaluate
+from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import as_features, is_float, xp
 from minigrad.core.module import Module
-from minigrad.core.parameter import Parameter
+from minigrad.core.parameter import Parameter, operand
 from minigrad.core.trees import leaves, map_leaves, with_leaves
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, UnsupportedError
 
@@ -26,7 +27,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False, 
 
     @functools.wraps(f)
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        result, pull_back = _record(f, args, kwargs, argnums, training)
+        result, returned, pull_back = _record(f, args, kwargs, argnums, training)
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise InputTypeError("With has_aux=True, the function returns a tuple of two: (value, aux).")
         y = result[0] if has_aux else result
@@ -35,7 +36,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False, 
             raise ShapeError(
                 f"A gradient is of one number, but the function returned {got}. Sum it, or use mg.jacobian."
             )
-        return map_leaves(value, result), pull_back(y, np.ones(getattr(y, "shape", ())), free=True)
+        return returned, pull_back(y, np.ones(getattr(y, "shape", ())), free=True)
 
     return differentiated
 
@@ -59,8 +60,8 @@ def grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False, training: 
 
 def vjp(f: Function, *args: Any, training: bool = False) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`f(*args)`, and a function from the gradient of that output to a tuple of the gradients of `args`."""
-    y, pull_back = _record(f, args, {}, tuple(range(len(args))), training)
-    return map_leaves(value, y), functools.partial(pull_back, y)
+    y, returned, pull_back = _record(f, args, {}, tuple(range(len(args))), training)
+    return returned, functools.partial(pull_back, y)
 
 
 def jacobian(f: Function, argnums: Argnums = 0, *, training: bool = False) -> Function:
@@ -68,7 +69,7 @@ def jacobian(f: Function, argnums: Argnums = 0, *, training: bool = False) -> Fu
 
     @functools.wraps(f)
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        y, pull_back = _record(f, args, kwargs, argnums, training)
+        y, _, pull_back = _record(f, args, kwargs, argnums, training)
         if isinstance(y, tuple | list | dict):
             raise InputTypeError("A Jacobian is of one array, but the function returned several. Concatenate them.")
         shape = np.shape(y)
@@ -76,7 +77,7 @@ def jacobian(f: Function, argnums: Argnums = 0, *, training: bool = False) -> Fu
         # An empty output still takes one walk, to learn the shapes.
         rows = [pull_back(y, np.eye(1, size, i).reshape(shape)) for i in range(max(size, 1))]
         blocks = [
-            None if row[0] is None else xp(row[0]).stack(row)[:size].reshape(shape + row[0].shape)
+            None if row[0] is None else np.stack(row)[:size].reshape(shape + row[0].shape)
             for row in zip(*map(leaves, rows), strict=True)
         ]
         return with_leaves(rows[0], blocks)
@@ -84,58 +85,55 @@ def jacobian(f: Function, argnums: Argnums = 0, *, training: bool = False) -> Fu
     return differentiated
 
 
-def _record(f: Function, args: tuple[Any, ...], kwargs: Any, argnums: Argnums, training: bool) -> tuple[Any, Function]:
-    """Run `f` with Tensors for the chosen arguments. Returns its result and the function that walks back from it."""
-    refuse_nesting()
+def _record(
+    f: Function, args: tuple[Any, ...], kwargs: Any, argnums: Argnums, training: bool
+) -> tuple[Any, Any, Function]:
+    """Run `f` with Tensors for the chosen arguments.
+
+    Returns its result as Tensors, that result as the caller gets it, and the function that walks back from it.
+    """
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
     if not all(-len(args) <= i < len(args) for i in positions):
         raise ConfigError(f"argnums={argnums} does not fit a call with {len(args)} positional arguments.")
-    chosen = {i % len(args): _variables(args[i]) for i in positions}
-    watched = {leaf for leaf in leaves(chosen) if isinstance(leaf, Parameter)}
-    watched.update(*(leaf.parameters().values() for leaf in leaves(chosen) if isinstance(leaf, Module)))
+    given = leaves([args[i] for i in positions])
+    watched = {leaf for leaf in given if isinstance(leaf, Parameter)}
+    watched.update(*(leaf.parameters().values() for leaf in given if isinstance(leaf, Module)))
     tape = Tape(training, watched)
-    result = run_on(tape, f, *[chosen.get(i, arg) for i, arg in enumerate(args)], **kwargs)
-    only_modules = all(isinstance(leaf, Module) for leaf in leaves(chosen))
-    if only_modules and watched and not (tape.called or tape.tensors):
+    chosen = {i % len(args): _variables(tape, args[i]) for i in positions}
+    result = evaluate(tape, f, *[chosen.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+    if all(isinstance(leaf, Module) for leaf in given) and watched and not (tape.called or tape.tensors):
         raise UnsupportedError(
             "The function never used the model on the tape, so there is no gradient. Call it as `model(x)`, "
             "and use a parameter as it is, not its `.data`."
         )
 
     def pull_back(y: Any, dy: Any, free: bool = False) -> Any:
-        refuse_nesting()
-        found = backpropagate(seeds(y, dy), INPUT | PARAMETER, free)
-        if found.keys() - {*tape.tensors.values(), *(leaf for leaf in leaves(chosen) if isinstance(leaf, Tensor))}:
-            raise UnsupportedError(_SECOND_ORDER)
+        variables = {*tape.tensors.values(), *(leaf for leaf in leaves(chosen) if isinstance(leaf, Tensor))}
+        found = tape.gradients(y, dy, variables, free)
 
         def gradient(leaf: Any) -> Any:
             if isinstance(leaf, Module):
                 return tape.grads(leaf, found)
             if not isinstance(leaf, Tensor | Parameter):
                 return None
-            tensor = tape.operand(leaf) if isinstance(leaf, Parameter) else leaf
-            return found[tensor].copy() if tensor in found else xp(leaf.data).zeros_like(leaf.data)
+            tensor = tape.tensors.get(leaf) if isinstance(leaf, Parameter) else leaf
+            return found[tensor].copy() if tensor in found else xp(value(leaf)).zeros_like(value(leaf))
 
         gradients = tuple(map_leaves(gradient, chosen[i % len(args)]) for i in positions)
         return gradients[0] if isinstance(argnums, int) else gradients
 
-    return result, pull_back
+    return result, result if tape.is_differentiated(result) else map_leaves(value, result), pull_back
 
 
-_SECOND_ORDER = "minigrad cannot take a gradient of a gradient: pass the function `tensor.data`, not the Tensor."
-
-
-def _variables(arg: Any) -> Any:
+def _variables(tape: Tape, arg: Any) -> Any:
     """An argument with a Tensor for each float. Integers count as floats, but inside a tuple they are ids."""
-    if any(isinstance(leaf, Tensor) and leaf.sources for leaf in leaves(arg)):
-        raise UnsupportedError(_SECOND_ORDER)
     if isinstance(arg, int | list) and all(isinstance(leaf, int | float) for leaf in leaves(arg)):
         arg = np.asarray(arg, np.float64)
     elif not isinstance(arg, tuple | list | dict | Module | Parameter):
-        arg = as_features(value(arg))
+        arg = as_features(arg)
 
     def variable(leaf: Any) -> Any:
         is_variable = not isinstance(leaf, Module | Parameter) and (isinstance(leaf, float) or is_float(leaf))
-        return made(value(leaf), INPUT) if is_variable else leaf
+        return tape.variable(operand(leaf)) if is_variable else leaf
 
     return map_leaves(variable, arg)

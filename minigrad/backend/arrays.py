@@ -6,10 +6,27 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from minigrad.backend import choice
 from minigrad.backend.choice import get_backend, resolve
+from minigrad.backend.cuda import FOR_TENSORS
 from minigrad.errors import InputTypeError, ShapeError
 
 Array: TypeAlias = NDArray[Any]  # or CuPy's array, which has the same methods
+
+
+class ArrayProxy:
+    """Stands for the array in its `data`, and may record what is done with it: a Tensor, a Parameter or a Buffer."""
+
+    __slots__ = ()
+    data: Any
+
+    def __op__(self, op: Any, args: tuple[Any, ...]) -> Any:
+        """Run an op that has this among its arguments."""
+        raise NotImplementedError
+
+    def __operand__(self) -> Any:
+        """A Tensor if what is done with this must be recorded, and else its array."""
+        raise NotImplementedError
 
 
 def on_gpu(x: object) -> bool:
@@ -20,12 +37,15 @@ def on_gpu(x: object) -> bool:
 
 def xp(x: object) -> Any:
     """The array library of `x`: `numpy` or `cupy`."""
+    if isinstance(x, ArrayProxy):
+        return FOR_TENSORS if on_gpu(x.data) else np
     return sys.modules["cupy"] if on_gpu(x) else np
 
 
 def all_on_numpy(arrays: list[Array]) -> bool:
     """Whether no kernel would run on these arrays: they are on the host, and the backend is `numpy`."""
-    return get_backend() == "numpy" and set(map(type, arrays)) == {np.ndarray}
+    backend = choice.override.get() or choice.default or get_backend()
+    return backend == "numpy" and set(map(type, arrays)) == {np.ndarray}
 
 
 def is_float(x: Any) -> bool:
@@ -45,8 +65,11 @@ def asarray(x: Any, dtype: DTypeLike | None = None, backend: str | None = None) 
     return np.asarray(to_numpy(x), dtype)
 
 
-def beside(x: Any, like: Array) -> Array:
+def beside(x: Any, like: Any) -> Array:
     """`x` on the device of `like`, with its own dtype: for ids, labels, lengths and masks."""
+    if isinstance(x, ArrayProxy) and isinstance(x := x.__operand__(), ArrayProxy):
+        return x  # type: ignore[return-value]  # the tape moves a Tensor when it meets another
+    like = like.data if isinstance(like, ArrayProxy) else like
     return xp(like).asarray(x) if on_gpu(like) else to_numpy(x)
 
 
@@ -64,10 +87,12 @@ def as_features(x: Any, like: Array | None = None) -> Array:
     """
     if like is not None and type(x) is type(like) and x.dtype == like.dtype:
         return x
+    if isinstance(x, ArrayProxy):
+        x = x.__operand__()
     if isinstance(x, tuple) and any(hasattr(item, "shape") for item in x):
         raise InputTypeError(f"Expected one array of numbers, but got a tuple of {len(x)}. Pass one of its items.")
     try:
-        array = x if on_gpu(x) else np.asarray(x)
+        array: Any = x if type(x) is np.ndarray or isinstance(x, ArrayProxy) or on_gpu(x) else np.asarray(x)
     except ValueError as error:
         raise ShapeError(f"Expected an array, but the rows of this {type(x).__name__} differ in length.") from error
     if array.dtype.kind not in "biuf":

@@ -10,8 +10,8 @@ from minigrad.errors import ConfigError
 
 NAMES = ("numpy", "cpu", "cuda", "gpu", "auto")
 
-_default: str | None = None  # read from the environment at first use, so that importing never fails
-_override: ContextVar[str | None] = ContextVar("backend", default=None)
+default: str | None = None  # read from the environment at first use, so that importing never fails
+override: ContextVar[str | None] = ContextVar("backend", default=None)
 
 
 def resolve(name: str) -> str:
@@ -29,27 +29,27 @@ def resolve(name: str) -> str:
 
 def get_backend() -> str:
     """The backend in force: `numpy`, `cpu` or `cuda`."""
-    global _default
-    name = _override.get() or _default
+    global default
+    name = override.get() or default
     if name is None:
-        name = _default = resolve(os.environ.get("MINIGRAD_BACKEND") or "cpu")
+        name = default = resolve(os.environ.get("MINIGRAD_BACKEND") or "cpu")
     return name
 
 
 def set_backend(name: str) -> None:
     """Choose where new modules go and which ops run on host arrays. `model.to` moves an existing model."""
-    global _default
-    if _override.get() is None:
-        _default = resolve(name)
+    global default
+    if override.get() is None:
+        default = resolve(name)
     else:
-        _override.set(resolve(name))
+        override.set(resolve(name))
 
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
     """`set_backend` for the length of a `with` block, in this thread alone."""
-    token = _override.set(resolve(name))
+    token = override.set(resolve(name))
     try:
         yield
     finally:
-        _override.reset(token)
+        override.reset(token)

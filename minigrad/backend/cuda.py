@@ -3,6 +3,9 @@
 import functools
 import importlib
 from types import ModuleType
+from typing import Any
+
+import numpy as np
 
 from minigrad.errors import BackendError
 
@@ -51,3 +54,15 @@ def require() -> ModuleType:
     if reason := why_unavailable():
         raise BackendError(f"The cuda backend cannot run: {reason}. The cpu backend needs no GPU.")
     return importlib.import_module("cupy")
+
+
+class _ForTensors:
+    """`xp` of a Tensor on the GPU. NumPy's functions find the tape, but new arrays must come from CuPy."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("cupy") if name in CREATORS else np, name)
+
+
+# These get an array only as their `like=`, which says on which device to make the new one.
+CREATORS = {"arange", "array", "asarray", "empty", "eye", "full", "identity", "ones", "tri", "zeros"}
+FOR_TENSORS = _ForTensors()

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minigrad.errors import ConfigError
+from minigrad.core.module import Module
+from minigrad.errors import ConfigError, InputTypeError
 from minigrad.ops.windows import Padding, Sizes
 
 T = TypeVar("T")
@@ -80,3 +81,22 @@ def axis_padding(owner: object, value: Any, rank: int) -> tuple[Any, ...]:
 def padding_pairs(padding: tuple[Any, ...]) -> Padding:
     """What `axis_padding` returned, with a pair for every axis."""
     return tuple([entry if type(entry) is tuple else (entry, entry) for entry in padding])
+
+
+def child_module(owner: object, value: Any) -> Module:
+    """A constructor's argument that must be a module."""
+    if isinstance(value, Module):
+        return value
+    if isinstance(value, type) and issubclass(value, Module):
+        raise InputTypeError(f"{type(owner).__name__} got the class {value.__name__}. Call it: {value.__name__}(...).")
+    fix = " Unpack it with a star: `*layers`." if isinstance(value, list | tuple) else ""
+    raise InputTypeError(f"{type(owner).__name__} holds modules, but got {type(value).__name__}.{fix}")
+
+
+def check_batch_first(module: Module, batch_first: bool) -> None:
+    """PyTorch's argument is taken so that ported code runs, but only as True."""
+    if batch_first is not True:
+        raise ConfigError(
+            f"{type(module).__name__} is always batch first, so it cannot take batch_first={batch_first!r}. "
+            "For time-first data, pass `x.swapaxes(0, 1)`."
+        )

@@ -1,6 +1,7 @@
-"""What to write instead: errors and warnings for habits from PyTorch that do not carry over."""
+"""Guards against mistakes in writing a module, and what to write in place of habits from PyTorch."""
 
 import functools
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
@@ -95,10 +96,34 @@ def _remedy(problem: str) -> str:
     return next((hint for name, hint in _ARGUMENTS.items() if f"argument {name!r}" in problem), "")
 
 
-def warn_of_forward_alone(kind: type) -> None:
-    """Only a warning, since a subclass may mean to change nothing but inference."""
-    warnings.warn(
-        f"{kind.__name__} overrides `forward` alone, which training does not run. Write the `call` of an "
-        "nn.Taped instead, or `traced_forward` and `backprop` too.",
-        stacklevel=3,
+def check_subclass(kind: Any, base: Any) -> None:
+    """Keep a new subclass of Module from inheriting what no longer fits it."""
+    # An inherited shortcut knows nothing of a new `backprop`, and would silently go round it.
+    nearest = next(each for each in kind.__mro__ if {"backprop", "backprop_params"} & vars(each).keys())
+    if "backprop_params" not in vars(nearest):
+        kind.backprop_params = base.backprop_params
+    if overrides_forward_alone(kind, base):  # only a warning, since it may mean to change nothing but inference
+        warnings.warn(
+            f"{kind.__name__} overrides `forward` alone, which training does not run. Write the `call` of an "
+            "nn.Taped instead, or `traced_forward` and `backprop` too.",
+            stacklevel=3,
+        )
+    explain_arguments(kind)
+
+
+def overrides_forward_alone(kind: Any, base: Any) -> bool:
+    """Whether a class infers by code of its own, but trains by that of the layer that it inherits from."""
+    return (
+        "forward" in vars(kind)
+        and "traced_forward" not in vars(kind)
+        and kind.traced_forward is not base.traced_forward
+    )
+
+
+def is_new_method(kind: type, name: str, base: type) -> bool:
+    """Whether a class brings this method itself, or from a mixin that is no Module."""
+    owner = next(each for each in kind.__mro__ if name in vars(each))
+    method = vars(owner)[name]
+    return (
+        (owner is kind or not issubclass(owner, base)) and inspect.isfunction(method) and method is not vars(base)[name]
     )

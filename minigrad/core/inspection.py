@@ -1,12 +1,14 @@
 """Watching a model work, layer by layer: what summaries, profiles and the search for a NaN are built on."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
+from minigrad import random
 from minigrad.backend.arrays import synchronize
 from minigrad.core.module import Module, walk
+from minigrad.core.parameter import Buffer, substituted
 
 _METHODS = ("forward", "traced_forward", "backprop")
 
@@ -67,3 +69,17 @@ def _shadowed(attributes: dict[str, Any], shadows: dict[str, Any]) -> Iterator[N
         for name in shadows:
             del attributes[name]
         attributes.update(before)
+
+
+class Snapshot:
+    """The random stream and some buffers as they are now, so that a pass can be run again just as it will be."""
+
+    def __init__(self, buffers: Iterable[Buffer]) -> None:
+        self.stream = random.get_state()
+        self.buffers = {buffer: buffer.data.copy() for buffer in buffers}
+
+    @contextmanager
+    def replay(self) -> Iterator[None]:
+        """Inside the block, this thread works on copies of them. The real ones do not move."""
+        with substituted({buffer: data.copy() for buffer, data in self.buffers.items()}), random.replay(self.stream):
+            yield

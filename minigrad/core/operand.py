@@ -1,6 +1,5 @@
 """What lets a Parameter, a Buffer and a Tensor stand in a NumPy expression, and how they find the tape."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -8,14 +7,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from minigrad.backend.arrays import xp
+from minigrad.backend import cuda
+from minigrad.backend.arrays import ArrayProxy, xp
 
 
 class Recorder(Protocol):
     """The tape, as parameters and modules see it."""
 
     training: bool
-    calling: Any  # the module whose `call` is under way, or None
+    running: Any  # the module whose own code runs on it, or None
 
     def operand(self, owned: Any) -> Any:
         """What stands for a Parameter or a Buffer in an expression."""
@@ -23,33 +23,13 @@ class Recorder(Protocol):
     def call(self, module: Any, x: Any) -> Any:
         """Run a module, and record it."""
 
+    def intercept(self, module: Any, method: Callable[..., Any], name: str, args: Any, kwargs: Any) -> Any:
+        """Run one of a module's four methods, and record it."""
+
 
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
-# These come to an operand only as their `like=`, which says on which device to make the array.
-CREATORS = {np.arange, np.array, np.asarray, np.empty, np.eye, np.full, np.identity, np.ones, np.tri, np.zeros}
-
-
-def record(tape: Recorder, module: Any, x: Any) -> Any:
-    """Hand a module to the tape. Meanwhile its `forward` runs as written, since an exporter's tape may call that."""
-    outer, tape.calling = tape.calling, module
-    try:
-        return tape.call(module, x)
-    finally:
-        tape.calling = outer
-
-
-def recordable(forward: Callable[..., Any]) -> Any:
-    """A module's `forward` that goes on the tape while one records. Going round it would drop gradients in silence."""
-
-    @functools.wraps(forward)
-    def wrapped(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        tape = recorder.get()
-        if tape is not None and tape.calling is not module and len(args) + len(kwargs) == 1:
-            return record(tape, module, *args, *kwargs.values())
-        return forward(module, *args, **kwargs)
-
-    return wrapped
+CREATORS = {getattr(np, name) for name in cuda.CREATORS}
 
 
 def create_beside(like: Any, creator: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -67,7 +47,7 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]
     return (lambda self, other: ufunc(self, other)), (lambda self, other: ufunc(other, self))
 
 
-class Operand:
+class Operand(ArrayProxy):
     """The operators and methods of an array, each spelled as the NumPy function that does the same.
 
     A subclass keeps its array in `data`, and decides what those functions do through NumPy's two protocols,
@@ -75,7 +55,6 @@ class Operand:
     """
 
     __slots__ = ()
-    data: Any
 
     __add__, __radd__ = _operators(np.add)
     __sub__, __rsub__ = _operators(np.subtract)
@@ -160,6 +139,6 @@ class Operand:
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
 
-    def _enter(self, module: Any, x: Any) -> Any:
+    def __module_call__(self, module: Any, x: Any) -> Any:
         """Call a module on `x`, which holds this operand, while no tape is recording."""
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """The arrays that a module owns: parameters, which are learned, and buffers, which are only kept."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn
@@ -70,7 +71,13 @@ class Owned(Operand):
 
     __setitem__ = __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_writing
 
-    def _enter(self, module: Any, x: Any) -> Any:
+    def __op__(self, op: Any, args: tuple[Any, ...]) -> Any:
+        return op(*map(operand, args))
+
+    def __operand__(self) -> Any:
+        return operand(self)
+
+    def __module_call__(self, module: Any, x: Any) -> Any:
         return module(map_leaves(operand, x))
 
     def __repr__(self) -> str:
@@ -145,6 +152,43 @@ class Parameter(Owned):
         if not isinstance(self.init, Constant):
             values *= scale
         return values
+
+
+class _Substitute:
+    """Takes the place of the attribute `data` while any thread is inside `substituted`."""
+
+    users = 0
+    lock = threading.Lock()
+    values: ContextVar[dict[Owned, Any] | None] = ContextVar("substitutes", default=None)
+
+    def __get__(self, owned: Owned | None, kind: type) -> Any:
+        values = self.values.get() or {}
+        return self if owned is None else values[owned] if owned in values else vars(owned)["data"]
+
+    def __set__(self, owned: Owned, data: Any) -> None:
+        values = self.values.get() or {}
+        if owned in values:
+            values[owned] = data
+        else:
+            vars(owned)["data"] = data
+
+
+@contextmanager
+def substituted(values: Mapping[Any, Any]) -> Iterator[None]:
+    """Inside the block, and in this thread alone, these parameters and buffers have another `data`."""
+    with _Substitute.lock:
+        if not _Substitute.users:
+            Owned.data = _Substitute()  # type: ignore[assignment]
+        _Substitute.users += 1
+    token = _Substitute.values.set({**(_Substitute.values.get() or {}), **values})
+    try:
+        yield
+    finally:
+        _Substitute.values.reset(token)
+        with _Substitute.lock:
+            _Substitute.users -= 1
+            if not _Substitute.users:
+                del Owned.data
 
 
 @contextmanager

@@ -1,8 +1,11 @@
-"""What `print(model)` shows: each module as the call that would build it."""
+"""How a module is shown, by `print(model)` and in errors: as the call that would build it."""
 
 import inspect
 import textwrap
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+E = TypeVar("E", bound=Exception)
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -37,3 +40,18 @@ def describe(module: object, children: list[tuple[str, Any]]) -> str:
     named = "".join(f"({name}): {child!r}\n" for name, child in children if name)
     body = "\n" + textwrap.indent(named, "  ") if named else ""
     return f"{type(module).__name__}({', '.join(arguments)}{body})"
+
+
+def layer_error(kind: Callable[[str], E], module: object, problem: str) -> E:
+    """An error about a layer, which does not know its path: the modules that it is raised through fill that in."""
+    error = kind(f"{heading(module)} {problem}".strip())
+    vars(error)["_layer"] = id(module), heading(module), problem
+    return error
+
+
+def add_path(error: Exception, members: Iterable[tuple[str, object]]) -> None:
+    """If `error` is a `layer_error` about one of these members, say where in the model that is."""
+    if "_layer" in vars(error):
+        identity, name, problem = vars(error)["_layer"]
+        if path := next((path for path, member in members if id(member) == identity), ""):
+            error.args = (f"Layer {path!r}, {name}, {problem}".strip(),)

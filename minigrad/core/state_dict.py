@@ -1,13 +1,14 @@
-"""Loading arrays into a model in two steps: match and check everything, and only then assign."""
+"""Replacing a model's arrays. Everything is matched and checked first, and only then assigned."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, beside, to_numpy
+from minigrad.backend.arrays import Array, asarray, beside, to_numpy
+from minigrad.backend.choice import resolve
 from minigrad.core.parameter import Owned
-from minigrad.errors import InputTypeError, StateError
+from minigrad.errors import ConfigError, InputTypeError, StateError
 
 IGNORED = "num_batches_tracked"  # PyTorch's BatchNorm saves it; nothing here uses it
 
@@ -82,3 +83,19 @@ def _fault(owned: Owned, given: dict[str, Array]) -> str | None:
 def _some(items: list[str], separator: str = ", ", most: int = 8) -> str:
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return separator.join(map(str, items[:most])) + rest
+
+
+def move(arrays: Iterable[Owned], backend: str) -> None:
+    """Put parameters and buffers on the device of a backend: all of them, or none if one does not fit."""
+    backend = resolve(backend)
+    for owned, data in [(owned, asarray(owned.data, backend=backend)) for owned in arrays]:
+        owned.data = data
+
+
+def convert(arrays: Iterable[Owned], dtype: Any) -> None:
+    """Give the floating-point ones among parameters and buffers another dtype."""
+    if dtype not in (np.float32, np.float64, float, "float32", "float64"):
+        raise ConfigError(f"A model computes in float32 or float64, not {dtype!r}.")
+    for owned in arrays:
+        if owned.dtype.kind == "f":
+            owned.data = owned.data.astype(dtype, copy=False)

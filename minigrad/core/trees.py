@@ -40,6 +40,17 @@ def entries(branch: Any) -> Iterable[tuple[str, Any]]:
     return ((str(key), item) for key, item in (branch.items() if isinstance(branch, Mapping) else enumerate(branch)))
 
 
+def find(tree: Any, kinds: type | tuple[type, ...], prefix: str = "") -> list[tuple[str, Any]]:
+    """The leaves of these kinds, each with its dotted path."""
+    found = []
+    for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+        if isinstance(item, BRANCHES):
+            found += find(item, kinds, join(prefix, str(key)))
+        elif isinstance(item, kinds):
+            found.append((join(prefix, str(key)), item))
+    return found
+
+
 def join(prefix: str, name: str) -> str:
     """A dotted path. A wrapper's child has no name, and adds nothing."""
     return f"{prefix}.{name}" if prefix and name else prefix or name
@@ -47,13 +58,7 @@ def join(prefix: str, name: str) -> str:
 
 def flatten(tree: Any) -> dict[str, Any]:
     """The leaves of a tree by dotted path: `{"0": {"weight": w}}` gives `{"0.weight": w}`. None is no leaf."""
-    flat = {}
-    for name, item in entries(tree):
-        if isinstance(item, BRANCHES):
-            flat.update({join(name, path): leaf for path, leaf in flatten(item).items()})
-        elif item is not None:
-            flat[name] = item
-    return flat
+    return {path: leaf for path, leaf in find(tree, object) if leaf is not None}
 
 
 def unflatten(flat: Mapping[str, Any]) -> Grads:

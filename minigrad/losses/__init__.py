@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from minigrad.core.guards import no_such_name
 from minigrad.losses.base import Loss
-from minigrad.losses.classes import NLL, CrossEntropy
+from minigrad.losses.classes import NLL
+from minigrad.losses.cross_entropy import CrossEntropy
 from minigrad.losses.probabilities import BCE, BCEWithLogits, KLDiv
 from minigrad.losses.regression import L1, MSE, Huber, SmoothL1
 from minigrad.losses.similarity import CosineEmbedding, TripletMargin

@@ -8,7 +8,7 @@ from minigrad.backend.arrays import Array, as_features, asarray, to_numpy
 from minigrad.core.operand import Operand
 from minigrad.core.printing import heading
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, UnsupportedError
-from minigrad.ops.losses import reciprocal
+from minigrad.ops.softmax import reciprocal
 
 
 class Loss:
@@ -50,7 +50,7 @@ class Loss:
         """The value alone. Where `y` is on the tape, so is the value."""
         if not _on_tape(y, target):
             return self(y, target)[0]
-        from minigrad.autodiff.pairs import pair  # only those who use the tape pay for its import
+        from minigrad.autodiff.recording import pair  # only those who use the tape pay for its import
 
         def evaluate(*arrays: Any) -> tuple[Any, Any]:
             return self(arrays[:-1] if _is_several(y) else arrays[0], arrays[-1])

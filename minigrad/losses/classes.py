@@ -1,23 +1,21 @@
-"""Losses for choosing one class of several."""
+"""Losses for choosing one class of several: class axes, weights and targets that are probabilities."""
 
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, as_features, beside, on_gpu, xp
-from minigrad.core.arguments import real_number, whole_number
+from minigrad.backend.arrays import Array, as_features, beside, xp
+from minigrad.core.arguments import whole_number
 from minigrad.errors import ConfigError, InputTypeError, ShapeError
 from minigrad.losses.base import Loss, fixed_weights, required
-from minigrad.ops.fused import mean_cross_entropy
 from minigrad.ops.indices import check_indices
-from minigrad.ops.losses import negative_log_likelihood, soft_cross_entropy, softmax_cross_entropy
+from minigrad.ops.losses import negative_log_likelihood
 
-_INT64 = np.dtype(np.int64)
 _LEAST_INT64 = -(2**63)
 
 
-class _ClassLoss(Loss):
+class ClassLoss(Loss):
     """Finds the class axis, and reads a target as each class's share of each sample's loss."""
 
     label_smoothing = 0.0
@@ -97,68 +95,7 @@ class _ClassLoss(Loss):
         return shares if kept is None else shares * kept
 
 
-class CrossEntropy(_ClassLoss):
-    """The surprise at the right class, from raw scores (logits): put no softmax before it.
-
-        loss = −log softmax(y)[label]       dy = softmax(y) − one hot
-
-    y is (..., C), and the target holds integer labels (...) or probabilities (..., C). Classes are on the last axis,
-    unlike in PyTorch; with four or more axes `dim` must say where they are (1 for NCHW). `weight` has one number a
-    class. `label_smoothing` spreads that part of each target evenly over all classes. A label equal to
-    `ignore_index` costs nothing and does not count in the mean.
-    """
-
-    def __init__(
-        self,
-        weight: Any = None,
-        *,
-        ignore_index: int = -100,
-        reduction: str = "mean",
-        label_smoothing: float = 0.0,
-        dim: int | None = None,
-    ) -> None:
-        super().__init__(weight, ignore_index=ignore_index, reduction=reduction, dim=dim)
-        self.label_smoothing = real_number(self, "label_smoothing", label_smoothing, 0, 1)
-
-    def __call__(self, y: Array, target: Any = None) -> tuple[Any, Array]:
-        if not self._is_plain(y, target):
-            return super().__call__(y, target)
-        # Nearly every training step comes this way, so it has an op that does it all.
-        if y.ndim == 3:
-            value, dy = self(y.reshape(-1, y.shape[2]), target.reshape(-1))
-            return value, dy.reshape(y.shape)
-        return mean_cross_entropy(y, target, self.ignore_index)
-
-    def denominator(self, y: Array, target: Any) -> Any:
-        if self._is_plain(y, target):
-            return check_indices(target, y.shape[-1], self.ignore_index)
-        return super().denominator(y, target)
-
-    def _is_plain(self, y: Any, target: Any) -> bool:
-        """Whether this is the bare mean over int64 labels, with nothing to convert or move."""
-        return (
-            type(self) is CrossEntropy
-            and self.reduction == "mean"
-            and self.weight is None
-            and not self.label_smoothing
-            and type(y) is type(target)
-            and (type(y) is np.ndarray or on_gpu(y))
-            and target.dtype == _INT64
-            and y.dtype.kind == "f"
-            and 2 <= y.ndim <= 3
-            and self.dim in (None, -1)
-            and y.shape[:-1] == target.shape
-            and y.size > 0
-        )
-
-    def _of_rows(self, scores: Array, target: Array) -> tuple[Array, Array]:
-        if target.ndim == 2 or self.weight is not None or self.label_smoothing:
-            return soft_cross_entropy(scores, self._shares(scores, target))
-        check_indices(target, scores.shape[1], self.ignore_index)
-        return softmax_cross_entropy(scores, target, self.ignore_index, 1.0)
-
-
-class NLL(_ClassLoss):
+class NLL(ClassLoss):
     """Negative log-likelihood: `CrossEntropy` for a model that ends in `LogSoftmax`, with its targets and settings.
 
     loss = −y[label]                    dy = −one hot

@@ -45,7 +45,7 @@ from minigrad.nn.padding import (
     ZeroPad1d,
     ZeroPad2d,
 )
-from minigrad.nn.parallel import Parallel
+from minigrad.nn.parallel import Parallel, Residual
 from minigrad.nn.pool import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -66,7 +66,7 @@ from minigrad.nn.softmax import LogSoftmax, Softmax
 from minigrad.nn.taped import Taped
 from minigrad.nn.transformer import TransformerDecoderLayer, TransformerEncoderLayer
 from minigrad.nn.upsample import Upsample
-from minigrad.nn.wrappers import LR, Frozen, Residual, Wrapper
+from minigrad.nn.wrappers import LR, Frozen, Wrapper
 
 __all__ = [
     "ELU",

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 from minigrad import init, random
 from minigrad.backend.arrays import Array, xp
-from minigrad.core.arguments import real_number, whole_number
-from minigrad.core.checks import locate
+from minigrad.core.arguments import check_batch_first, real_number, whole_number
+from minigrad.core.checks import as_sequence, repack, tuple_size, unpack
 from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter, data_of
+from minigrad.core.printing import layer_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, ShapeError
 from minigrad.nn import cache
@@ -15,7 +16,6 @@ from minigrad.nn.linear import Linear
 from minigrad.nn.masks import additive_mask
 from minigrad.nn.parts import zeros
 from minigrad.nn.positions import RotaryPositions
-from minigrad.nn.sequence_checks import as_sequence, check_batch_first, repack, tuple_size, unpack
 from minigrad.ops.attention import attention, attention_backward, merge_heads, merge_qkv, split_heads
 from minigrad.ops.linear import linear, linear_backward
 
@@ -155,9 +155,11 @@ class MultiheadAttention(Module):
         in_step = self.causal and inputs[0].shape[1] == inputs[-1].shape[1]  # each new query brings its own key
         memory = () if in_step or all(x is inputs[0] for x in inputs) else inputs[1:]
         if not memory and not self.causal and getattr(mask, "attn_mask", None) is None:
-            raise ConfigError(f"{locate(self)} lets tokens see later ones, so it cannot be cached. Pass causal=True.")
+            raise layer_error(
+                ConfigError, self, "lets tokens see later ones, so it cannot be cached. Pass causal=True."
+            )
         if past is not None and len(past.keys) != len(inputs[0]):
-            raise ShapeError(f"{locate(self)} cached {len(past.keys)} sequences, but got {len(inputs[0])}.")
+            raise layer_error(ShapeError, self, f"cached {len(past.keys)} sequences, but got {len(inputs[0])}.")
         if past is not None and memory and list(map(id, memory)) == list(map(id, past.memory)):
             q, k, v = self._project_one(inputs[0], 0), past.keys, past.values
         else:
@@ -189,9 +191,11 @@ class MultiheadAttention(Module):
             converted[id(item)] = as_sequence(self, converted.get(id(item), item), size, like)
         query, key, value = (converted[id(item)] for item in given)
         if key.shape[:2] != value.shape[:2] or len(query) != len(key):
-            raise ShapeError(
-                f"{locate(self)} needs one batch size and a value for each key, "
-                f"but got query {query.shape}, key {key.shape} and value {value.shape}."
+            raise layer_error(
+                ShapeError,
+                self,
+                f"needs one batch size and a value for each key, "
+                f"but got query {query.shape}, key {key.shape} and value {value.shape}.",
             )
         return (query, key, value), mask
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, as_features
 from minigrad.core.arguments import real_number, whole_number
-from minigrad.core.checks import locate, shape_error
+from minigrad.core.checks import check_channels, check_rank, shape_error
 from minigrad.core.module import Module
 from minigrad.core.parameter import Buffer, data_of
+from minigrad.core.printing import layer_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ShapeError
 from minigrad.nn.parts import affine_grads, as_gradient, ones, zeros
-from minigrad.nn.shape_checks import check_channels, check_rank
 from minigrad.ops import norm as ops
 
 
@@ -67,14 +67,19 @@ class ChannelNorm(Module):
         # A copy, because a trace must outlive the next training step's change to the mean.
         return self.running_mean.data.copy(), ops.inverse_sqrt(self.running_var.data, self.eps), False
 
+    def _normalize(self, x: Array) -> tuple[Array, Array, Array]:
+        """y, the mean and r: by the running statistics, or by the batch's own if the layer keeps none."""
+        running = (self.running_mean.data, self.running_var.data) if self.track_running_stats else (None, None)
+        return ops.normalize_channels(x, data_of(self.weight), data_of(self.bias), *running, self.eps)
+
     def _advance(self, mean: Array, variance: Array, count: int) -> None:
         """Move the running statistics towards those of `count` values. They track the sample variance."""
         rate: float | Array | None = self.momentum
         if rate is None:
             self.num_batches_tracked.data += 1
             rate = 1 / self.num_batches_tracked.data.astype(mean.dtype)
-        self.running_mean.data += rate * (mean - self.running_mean.data)
-        self.running_var.data += rate * (variance * (count / (count - 1)) - self.running_var.data)
+        ops.move_towards(self.running_mean.data, mean, rate)
+        ops.move_towards(self.running_var.data, variance * (count / (count - 1)), rate)
 
 
 class BatchNorm(ChannelNorm):
@@ -92,8 +97,9 @@ class BatchNorm(ChannelNorm):
 
     def forward(self, x: Array) -> Array:
         x = self._input(x)
-        mean, inverse_std, _ = self._running_statistics() if self.track_running_stats else self._statistics(x)
-        return ops.batch_norm(x, mean, inverse_std, data_of(self.weight), data_of(self.bias))
+        if not self.track_running_stats:
+            self._check_count(x)
+        return self._normalize(x)[0]
 
     def traced_forward(self, x: Array) -> tuple[Array, ChannelNormTrace]:
         x = self._input(x)
@@ -112,15 +118,20 @@ class BatchNorm(ChannelNorm):
         count = x.size // self.num_features
         if self.track_running_stats and not (count and self.training):
             return self._running_statistics()
-        if count == 1:
-            raise BatchTooSmallError(
-                f"{locate(self)} needs more than one value a channel to measure a variance, but got shape {x.shape}. "
-                "Train on larger batches, or drop the last one if it is short."
-            )
+        self._check_count(x)
         mean, variance = ops.channel_moments(x)
         if self.track_running_stats:
             self._advance(mean, variance, count)
         return mean, ops.inverse_sqrt(variance, self.eps), True
+
+    def _check_count(self, x: Array) -> None:
+        if x.size == self.num_features:
+            raise layer_error(
+                BatchTooSmallError,
+                self,
+                f"needs more than one value a channel to measure a variance, but got shape {x.shape}. "
+                "Train on larger batches, or drop the last one if it is short.",
+            )
 
 
 class InstanceNorm(ChannelNorm):
@@ -144,8 +155,8 @@ class InstanceNorm(ChannelNorm):
     def traced_forward(self, x: Array) -> tuple[Array, ChannelNormTrace]:
         x, weight, bias = self._input(x), data_of(self.weight), data_of(self.bias)
         if self.track_running_stats and not (x.size and self.training):
-            trace = ChannelNormTrace(x, *self._running_statistics())
-            return ops.batch_norm(x, trace.mean, trace.inverse_std, weight, bias), trace
+            y, mean, inverse_std = self._normalize(x)
+            return y, ChannelNormTrace(x, mean, inverse_std, False)
         count = prod(x.shape[2:])
         if count == 1:
             raise shape_error(self, "more than one value in each channel of a sample to measure a variance", x.shape)

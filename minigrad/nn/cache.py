@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array
-from minigrad.core.checks import child_module
+from minigrad.core.arguments import child_module
 from minigrad.core.module import Module
 from minigrad.errors import ShapeError, StateError
 

@@ -7,13 +7,12 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features
 from minigrad.core.arguments import axis_padding, axis_sizes, one_of, padding_pairs, whole_number
-from minigrad.core.checks import shape_error
+from minigrad.core.checks import check_channels, check_rank, check_windows, shape_error
 from minigrad.core.parameter import Parameter, data_of
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.padding import check_border
 from minigrad.nn.parts import Deterministic, as_gradient
-from minigrad.nn.shape_checks import check_channels, check_rank, check_windows
 from minigrad.ops import conv as ops
 from minigrad.ops.pad import pad, pad_backward
 from minigrad.ops.windows import Padding, Sizes, spans

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from minigrad import random
 from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.core.arguments import real_number
+from minigrad.core.checks import check_rank
 from minigrad.core.module import Module
 from minigrad.core.trees import Grads
 from minigrad.nn.parts import as_gradient
-from minigrad.nn.shape_checks import check_rank
 from minigrad.ops.random import dropout
 from minigrad.ops.windows import Sizes
 

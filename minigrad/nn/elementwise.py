@@ -3,13 +3,11 @@
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features
 from minigrad.core.arguments import real_number, whole_number
-from minigrad.core.checks import check_last_axis
+from minigrad.core.checks import check_channels, check_last_axis
 from minigrad.core.parameter import Parameter
 from minigrad.core.trees import Grads
 from minigrad.nn.parts import Deterministic, InputTrace, ShapeTrace, as_gradient, ones, shape_trace, zeros
-from minigrad.nn.shape_checks import check_channels
 from minigrad.ops import gates as ops
-from minigrad.ops.activations import leaky_relu
 from minigrad.ops.channels import per_channel
 from minigrad.ops.shapes import broadcast_backward
 
@@ -136,7 +134,7 @@ class PReLU(Deterministic):
         x = as_features(x, self.weight.data)
         if self.num_parameters > 1:
             check_channels(self, x, self.num_parameters)
-        return leaky_relu(x, per_channel(self.weight.data, x)), InputTrace(x)
+        return ops.prelu(x, per_channel(self.weight.data, x)), InputTrace(x)
 
     def backprop(self, trace: InputTrace, dy: Array) -> tuple[Array, Grads]:
         dy = as_gradient(self, dy, trace.x)

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad import init
-from minigrad.backend.arrays import Array, beside
+from minigrad.backend.arrays import Array, beside, xp
 from minigrad.core.arguments import whole_number
-from minigrad.core.checks import locate
+from minigrad.core.checks import as_integers
 from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter
+from minigrad.core.printing import layer_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, LabelError
 from minigrad.nn.parts import as_gradient
-from minigrad.nn.sequence_checks import as_integers
 from minigrad.ops.embedding import embedding, embedding_backward
 from minigrad.ops.indices import check_indices
 
@@ -54,7 +54,7 @@ class Embedding(Module):
         dy = as_gradient(self, dy, self.weight.data, (*trace.ids.shape, self.embedding_dim))
         dweight = embedding_backward(dy, trace.ids, self.num_embeddings)
         if self.padding_idx is not None:
-            dweight[self.padding_idx] = 0
+            dweight = np.where(xp(dy).arange(self.num_embeddings)[:, None] == self.padding_idx, 0, dweight)
         return None, {"weight": dweight}
 
     def _ids(self, x: Array) -> Array:
@@ -62,7 +62,7 @@ class Embedding(Module):
         try:
             check_indices(ids, self.num_embeddings, None)
         except LabelError as error:
-            raise LabelError(f"{locate(self)} has no such row. {error}") from None
+            raise layer_error(LabelError, self, f"has no such row. {error}") from None
         return beside(ids, self.weight.data)
 
 

@@ -8,11 +8,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array
-from minigrad.backend.choice import get_backend
 from minigrad.core.module import Module
+from minigrad.core.operand import recorder
 from minigrad.core.parameter import data_of
 from minigrad.core.trees import Grads
-from minigrad.nn.activations import GELU, ReLU, Sigmoid, SiLU, Tanh
+from minigrad.nn.activations import GELU, Activation, ReLU, Sigmoid, SiLU, Tanh
 from minigrad.nn.batch_norm import BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d
 from minigrad.nn.linear import Linear
 from minigrad.nn.parts import affine_grads, as_gradient
@@ -20,7 +20,7 @@ from minigrad.nn.pool import MaxPool, MaxPool1d, MaxPool2d, MaxPool3d
 from minigrad.nn.wrappers import LR
 from minigrad.ops import fused as ops
 
-_ACTIVATIONS: dict[type | None, str] = {ReLU: "relu", Sigmoid: "sigmoid", Tanh: "tanh", GELU: "gelu", SiLU: "silu"}
+_ACTIVATIONS: set[type | None] = {ReLU, Sigmoid, Tanh, GELU, SiLU}
 _POOL_AFTER: dict[type | None, type] = {BatchNorm1d: MaxPool1d, BatchNorm2d: MaxPool2d, BatchNorm3d: MaxPool3d}
 _METHODS = frozenset({"forward", "traced_forward", "backprop"})  # a watched layer has these as attributes of its own
 
@@ -33,14 +33,14 @@ class LinearActivationTrace(NamedTuple):
 
 class LinearActivation(NamedTuple):
     linear: Linear
-    activation: Module
+    activation: Activation
 
     def forward(self, x: Array) -> Array:
         return self.traced_forward(x)[0]
 
     def traced_forward(self, x: Array) -> tuple[Array, LinearActivationTrace]:
         linear, activation = self
-        name = "gelu_tanh" if getattr(activation, "approximate", "") == "tanh" else _ACTIVATIONS[type(activation)]
+        name = activation._op.name
         x = linear._input(x)
         y, kept = ops.linear_activation(x, linear.weight.data, data_of(linear.bias), name)
         return y, LinearActivationTrace(x, kept, name)
@@ -101,9 +101,9 @@ class NormReLU(NamedTuple):
         return y, NormReLUTrace(y, winner, x, mean, inverse_std, from_batch)
 
 
-def stages(layers: dict[str, Module]) -> dict[str, Any]:
+def fuse(layers: dict[str, Module]) -> dict[str, Any]:
     """What to run in turn, by name: layers, and fused runs of them, which have a layer's four methods."""
-    if get_backend() == "numpy":
+    if recorder.get() is not None:  # a tape is to see each layer
         return layers
     bare = list(layers.values())
     kinds: tuple[Any, ...] = tuple(map(type, bare))

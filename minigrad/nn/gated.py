@@ -3,15 +3,14 @@
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array, as_features
-from minigrad.core.arguments import axis_number, whole_number
-from minigrad.core.checks import child_module, shape_error
+from minigrad.core.arguments import axis_number, child_module, whole_number
+from minigrad.core.checks import find_axis, shape_error
 from minigrad.core.module import Module
 from minigrad.core.trees import Grads
 from minigrad.nn.activations import Sigmoid
 from minigrad.nn.elementwise import Swish
 from minigrad.nn.linear import Linear
 from minigrad.nn.parts import Deterministic, InputTrace, as_gradient
-from minigrad.nn.shape_checks import find_axis
 from minigrad.ops.gates import glu, glu_backward
 from minigrad.ops.linear import add
 

@@ -2,12 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from minigrad.backend.arrays import Array, xp
-from minigrad.core.checks import locate, shape_error
+from minigrad.core.checks import as_lengths, as_sequence, repack, shape_error, tuple_size, unpack
+from minigrad.core.printing import layer_error
 from minigrad.core.trees import Grads
 from minigrad.errors import InputTypeError
 from minigrad.nn.parts import Deterministic, as_gradient
-from minigrad.nn.sequence_checks import as_lengths, as_sequence, repack, tuple_size, unpack
+from minigrad.ops.indexing import gather, getitem_backward
 
 
 class LastStepTrace(NamedTuple):
@@ -31,7 +34,7 @@ class LastStep(Deterministic):
     def traced_forward(self, x: Any) -> tuple[Array, LastStepTrace]:
         steps, lengths = unpack(self, x, (1, 2), "x or (x, lengths)")
         if isinstance(lengths, tuple) or getattr(lengths, "ndim", 1) == 3:
-            raise InputTypeError(f"{locate(self)} got (outputs, state). Pass it outputs, or (outputs, lengths).")
+            raise layer_error(InputTypeError, self, "got (outputs, state). Pass it outputs, or (outputs, lengths).")
         steps = as_sequence(self, steps, None)
         if steps.shape[1] == 0:
             raise shape_error(self, "at least one step", steps.shape)
@@ -39,19 +42,22 @@ class LastStep(Deterministic):
             raise shape_error(self, "an even number of features, half for each direction", steps.shape)
         lengths = as_lengths(self, lengths, steps, least=1)
         trace = LastStepTrace(steps.shape, lengths, tuple_size(x), xp(steps).empty(0, steps.dtype))
-        last, half = self._ends(trace)
-        return xp(steps).concatenate([steps[last], steps[:, 0, half:]], 1), trace
+        last = steps[:, -1] if lengths is None else gather(steps, _last_steps(trace), 1)[:, 0]
+        half = steps.shape[2] // 2
+        return np.concatenate([last[:, :half], steps[:, 0, half:]], 1) if self.bidirectional else last.copy(), trace
 
     def backprop(self, trace: LastStepTrace, dy: Array) -> tuple[Any, Grads]:
         dy = as_gradient(self, dy, trace.like, trace.shape[::2])
-        last, half = self._ends(trace)
-        dx = xp(dy).zeros(trace.shape, dy.dtype)
-        dx[last], dx[:, 0, half:] = dy[:, :half], dy[:, half:]
+        (batch, steps, channels), lengths = trace.shape, trace.lengths
+        half = channels // 2 if self.bidirectional else channels
+        last = (slice(None), -1) if lengths is None else (xp(dy).arange(batch), lengths - 1)
+        dx = getitem_backward(dy[:, :half], (batch, steps, half), *last)
+        if self.bidirectional:
+            dx = np.concatenate([dx, getitem_backward(dy[:, half:], (batch, steps, half), slice(None), 0)], 2)
         return repack(trace.tuple_size, dx), {}
 
-    def _ends(self, trace: LastStepTrace) -> tuple[tuple[Any, ...], int]:
-        """The index of the forward features at each row's last step, and how many they are."""
-        (batch, _, channels), lengths = trace.shape, trace.lengths
-        half = channels // 2 if self.bidirectional else channels
-        rows, steps = (slice(None), -1) if lengths is None else (xp(lengths).arange(batch), lengths - 1)
-        return (rows, steps, slice(half)), half
+
+def _last_steps(trace: LastStepTrace) -> Array:
+    """(B, 1, C): for each feature of each row, the step that it is taken from."""
+    assert trace.lengths is not None
+    return np.broadcast_to(trace.lengths[:, None, None] - 1, (trace.shape[0], 1, trace.shape[2]))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features
 from minigrad.core.arguments import whole_number
-from minigrad.core.checks import check_dy, check_last_axis
+from minigrad.core.checks import features_error
 from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter, data_of
 from minigrad.core.trees import Grads
+from minigrad.nn.parts import as_gradient
 from minigrad.ops.linear import linear, linear_backward
 
 
@@ -38,7 +39,7 @@ class Linear(Module):
 
     def traced_forward(self, x: Array) -> tuple[Array, LinearTrace]:
         x = self._input(x)
-        return linear(x, self.weight.data, data_of(self.bias)), LinearTrace(x)
+        return linear(x, self.weight.data, None if self.bias is None else self.bias.data), LinearTrace(x)
 
     def backprop(self, trace: LinearTrace, dy: Array) -> tuple[Array | None, Grads]:
         return self._backward(trace, dy, need_dx=True)
@@ -46,13 +47,13 @@ class Linear(Module):
     def backprop_params(self, trace: LinearTrace, dy: Array) -> Grads:
         return self._backward(trace, dy, need_dx=False)[1]
 
-    def _input(self, x: Array) -> Array:
-        x = as_features(x, self.weight.data)
-        check_last_axis(self, x, self.in_features)
-        return x
-
     def _backward(self, trace: LinearTrace, dy: Array, need_dx: bool) -> tuple[Array | None, Grads]:
-        dy = as_features(dy, self.weight.data)
-        check_dy(self, dy, (*trace.x.shape[:-1], self.out_features))
+        dy = as_gradient(self, dy, trace.x, (*trace.x.shape[:-1], self.out_features))
         dx, dweight, dbias = linear_backward(dy, trace.x, self.weight.data, need_dx)
         return dx, {"weight": dweight} if self.bias is None else {"weight": dweight, "bias": dbias}
+
+    def _input(self, x: Array) -> Array:
+        x = as_features(x, self.weight.data)
+        if x.shape[-1:] != (self.in_features,):
+            raise features_error(self, x, self.in_features)
+        return x

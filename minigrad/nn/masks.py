@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, xp
-from minigrad.core.checks import locate, shape_error
+from minigrad.core.checks import shape_error
 from minigrad.core.module import Module
+from minigrad.core.printing import layer_error
 from minigrad.errors import InputTypeError
 
 
@@ -26,9 +27,11 @@ def additive_mask(layer: Module, mask: Any, q: Array, keys: int) -> Array | None
         return None
     if not isinstance(mask, Mask):
         fix = " To attend to another sequence, pass (query, key, value)." if getattr(mask, "ndim", 0) == 3 else ""
-        raise InputTypeError(
-            f"{locate(layer)} got a bare {type(mask).__name__} as its mask, which could mean either kind. "
-            f"Pass nn.Mask(key_padding_mask=...) or nn.Mask(attn_mask=...).{fix}"
+        raise layer_error(
+            InputTypeError,
+            layer,
+            f"got a bare {type(mask).__name__} as its mask, which could mean either kind. "
+            f"Pass nn.Mask(key_padding_mask=...) or nn.Mask(attn_mask=...).{fix}",
         )
     batch, heads, queries, _ = q.shape
     padding = _as_floats(layer, "key_padding_mask", mask.key_padding_mask, q)
@@ -54,8 +57,10 @@ def _as_floats(layer: Module, name: str, mask: Any, like: Array) -> Array | None
     if mask.dtype.kind == "b":
         return xp(like).where(mask, like.dtype.type(-np.inf), like.dtype.type(0))
     if mask.dtype.kind != "f":
-        raise InputTypeError(
-            f"{locate(layer)} needs {name} to hold booleans (True blocks) or floats, but got {mask.dtype}. "
-            "If 1 marks a real token, pass `mask == 0`."
+        raise layer_error(
+            InputTypeError,
+            layer,
+            f"needs {name} to hold booleans (True blocks) or floats, but got {mask.dtype}. "
+            "If 1 marks a real token, pass `mask == 0`.",
         )
     return mask.astype(like.dtype, copy=False)

@@ -8,12 +8,11 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, as_features
 from minigrad.core.arguments import real_number, whole_number
-from minigrad.core.checks import check_last_axis, shape_error
+from minigrad.core.checks import check_channels, check_last_axis, find_axis, shape_error
 from minigrad.core.parameter import Parameter, data_of
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, affine_grads, as_gradient, ones, zeros
-from minigrad.nn.shape_checks import check_channels, find_axis
 from minigrad.ops import norm as ops
 
 

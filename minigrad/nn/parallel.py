@@ -5,16 +5,64 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.core.arguments import axis_number, one_of
-from minigrad.core.checks import locate
+from minigrad.core.arguments import axis_number, child_module, one_of
+from minigrad.core.checks import find_axis
 from minigrad.core.module import Module
+from minigrad.core.printing import layer_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, ShapeError
 from minigrad.nn.parts import adopt, as_gradient
-from minigrad.nn.shape_checks import find_axis
+from minigrad.nn.wrappers import Wrapper
 from minigrad.ops.linear import add
 from minigrad.ops.shapes import split
 from minigrad.ops.windows import Sizes
+
+
+class ResidualTrace(NamedTuple):
+    branch: Any
+    shortcut: Any  # None without a projection
+
+
+class Residual(Wrapper):
+    """Add a module's output to its input, or to a projection of the input where the shape changes.
+
+        y = module(x) + shortcut(x)         dx = dmodule(dy) + dshortcut(dy)
+
+    The projection's parameters are under `shortcut`.
+    """
+
+    def __init__(self, module: Module, shortcut: Module | None = None) -> None:
+        super().__init__(module)
+        self.shortcut = None if shortcut is None else child_module(self, shortcut)
+
+    def forward(self, x: Array) -> Array:
+        return self._join(self.module.forward(x), x if self.shortcut is None else self.shortcut.forward(x))
+
+    def traced_forward(self, x: Array) -> tuple[Array, ResidualTrace]:
+        y, branch = self.module.traced_forward(x)
+        skipped, shortcut = (x, None) if self.shortcut is None else self.shortcut.traced_forward(x)
+        return self._join(y, skipped), ResidualTrace(branch, shortcut)
+
+    def backprop(self, trace: ResidualTrace, dy: Array) -> tuple[Array | None, Grads]:
+        dx, grads = self.module.backprop(trace.branch, dy)
+        if self.shortcut is not None:
+            dy, shortcut_grads = self.shortcut.backprop(trace.shortcut, dy)
+            grads = {**grads, "shortcut": shortcut_grads} if shortcut_grads else grads
+        if dx is None or dy is None:
+            return dy if dx is None else dx, grads
+        return add(dx, as_features(dy, dx)), grads
+
+    def _join(self, y: Array, skipped: Array) -> Array:
+        y = as_features(y)
+        skipped = as_features(skipped, y)
+        if y.shape != skipped.shape:
+            raise layer_error(
+                ShapeError,
+                self,
+                f"needs its module to return the shape of the shortcut, {skipped.shape}, "
+                f"but got shape {y.shape}. Pass `shortcut=` a layer that gives that shape too.",
+            )
+        return add(y, skipped)
 
 
 class ParallelTrace(NamedTuple):
@@ -70,7 +118,9 @@ class Parallel(Module):
 
     def _axis(self, y: Array) -> int:
         if self.dim is None and y.ndim > 3:
-            raise ShapeError(f"{locate(self)} needs `dim` to concatenate shape {y.shape}. For channels, pass dim=1.")
+            raise layer_error(
+                ShapeError, self, f"needs `dim` to concatenate shape {y.shape}. For channels, pass dim=1."
+            )
         return find_axis(self, -1 if self.dim is None else self.dim, y)
 
     def _joined(self, outputs: list[Array]) -> Array:
@@ -83,7 +133,7 @@ class Parallel(Module):
         if len({tuple(None if axis == free else size for axis, size in enumerate(y.shape)) for y in outputs}) > 1:
             shapes = ", ".join(f"{y.shape} from {name!r}" for name, y in zip(self._branches(), outputs, strict=True))
             apart = "" if free is None else f" apart from axis {free}"
-            raise ShapeError(f"{locate(self)} needs its branches to return one shape{apart}, but got {shapes}.")
+            raise layer_error(ShapeError, self, f"needs its branches to return one shape{apart}, but got {shapes}.")
         return reduce(add, outputs) if free is None else xp(outputs[0]).concatenate(outputs, free)
 
     def _shares(self, trace: ParallelTrace, dy: Array) -> list[tuple[tuple[str, Module], Array]]:

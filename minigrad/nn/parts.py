@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.core.checks import check_dy, child_module
+from minigrad.core.arguments import child_module
+from minigrad.core.checks import gradient_error
 from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter
 from minigrad.core.trees import Grads
@@ -41,8 +42,9 @@ def shape_trace(x: Array, y: Array) -> ShapeTrace:
 
 def as_gradient(module: Module, dy: Array, like: Array, shape: Sizes | None = None) -> Array:
     """`dy` with the dtype and on the device of `like`. It must have `shape`, by default that of `like`."""
-    dy = as_features(dy, like)
-    check_dy(module, dy, like.shape if shape is None else shape)
+    dy, shape = as_features(dy, like), like.shape if shape is None else shape
+    if dy.shape != shape:  # NumPy would broadcast some wrong shapes in silence
+        raise gradient_error(module, dy, shape)
     return dy
 
 

@@ -5,11 +5,10 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.core.arguments import axis_padding, axis_sizes, each_axis, padding_pairs, whole_number
-from minigrad.core.checks import shape_error
+from minigrad.core.checks import check_rank, check_windows, shape_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, ShapeTrace, as_gradient, shape_trace
-from minigrad.nn.shape_checks import check_rank, check_windows
 from minigrad.ops import pool as ops
 from minigrad.ops.resample import adaptive_avg_pool, adaptive_avg_pool_backward
 from minigrad.ops.windows import Padding, Sizes, ceil_padding, spans

@@ -5,13 +5,13 @@ from typing import NamedTuple
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.core.arguments import real_number, whole_number
-from minigrad.core.checks import check_last_axis, shape_error
+from minigrad.core.checks import as_sequence, check_last_axis, shape_error
 from minigrad.core.parameter import Parameter
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.cache import first_position
 from minigrad.nn.parts import Deterministic, as_gradient
-from minigrad.nn.sequence_checks import as_sequence
+from minigrad.ops.indexing import getitem_backward
 from minigrad.ops.positions import rotate, waves
 
 
@@ -49,9 +49,8 @@ class LearnedPositions(Deterministic):
 
     def backprop(self, trace: PositionsTrace, dy: Array) -> tuple[Array, Grads]:
         dy = as_gradient(self, dy, trace.like, trace.shape)
-        dweight = xp(dy).zeros_like(self.weight.data)
-        dweight[trace.start : trace.start + dy.shape[1]] = dy.sum(0)
-        return dy, {"weight": dweight}
+        used = slice(trace.start, trace.start + dy.shape[1])
+        return dy, {"weight": getitem_backward(dy.sum(0), self.weight.shape, used)}
 
 
 class SinusoidalPositions(Deterministic):

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from typing import Any, NamedTuple
 
-from minigrad import random
-from minigrad.backend.arrays import Array
+from minigrad.core.inspection import Snapshot
 from minigrad.core.trees import Grads
 from minigrad.nn.wrappers import Wrapper
 
@@ -14,8 +13,7 @@ class RecomputeTrace(NamedTuple):
     """All that the first pass depended on, apart from the parameters."""
 
     x: Any
-    stream: random.State
-    buffers: dict[str, Array]
+    snapshot: Snapshot
     context: Context  # which modules were training
 
 
@@ -27,8 +25,7 @@ class Recompute(Wrapper):
     """
 
     def traced_forward(self, x: Any) -> tuple[Any, RecomputeTrace]:
-        buffers = {path: buffer.data.copy() for path, buffer in self.module.buffers().items()}
-        trace = RecomputeTrace(x, random.get_state(), buffers, copy_context())
+        trace = RecomputeTrace(x, Snapshot(self.module.buffers().values()), copy_context())
         return self.module.traced_forward(x)[0], trace
 
     def backprop(self, trace: RecomputeTrace, dy: Any) -> tuple[Any, Grads]:
@@ -38,13 +35,5 @@ class Recompute(Wrapper):
         return trace.context.copy().run(self._replay, trace, self.module.backprop_params, dy)
 
     def _replay(self, trace: RecomputeTrace, backward: Callable[[Any, Any], Any], dy: Any) -> Any:
-        buffers = self.module.buffers()
-        current = {path: buffer.data for path, buffer in buffers.items()}
-        try:
-            for path, buffer in buffers.items():
-                buffer.data = trace.buffers[path].copy()
-            with random.replay(trace.stream):
-                return backward(self.module.traced_forward(trace.x)[1], dy)
-        finally:
-            for path, buffer in buffers.items():
-                buffer.data = current[path]
+        with trace.snapshot.replay():
+            return backward(self.module.traced_forward(trace.x)[1], dy)

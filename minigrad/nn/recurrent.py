@@ -4,15 +4,15 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from minigrad import init, random
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.core.arguments import one_of, real_number, whole_number
-from minigrad.core.checks import locate, shape_error
+from minigrad.core.arguments import check_batch_first, one_of, real_number, whole_number
+from minigrad.core.checks import as_lengths, as_sequence, repack, shape_error, tuple_size, unpack
 from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter, data_of
+from minigrad.core.printing import layer_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.nn.cache import is_caching
 from minigrad.nn.parts import as_gradient
-from minigrad.nn.sequence_checks import as_lengths, as_sequence, check_batch_first, repack, tuple_size, unpack
 from minigrad.ops import recurrent as ops
 from minigrad.ops.random import dropout
 
@@ -94,7 +94,9 @@ class Recurrent(Module):
     def _run(self, given: Any, dropout_p: float) -> tuple[Any, RecurrentTrace]:
         x, state, lengths = unpack(self, given, (1, 2, 3), "x or (x, state or None[, lengths])")
         if is_caching() and not tuple_size(given):
-            raise ConfigError(f"{locate(self)} would forget the tokens that a KVCache holds. Call it with (x, state).")
+            raise layer_error(
+                ConfigError, self, "would forget the tokens that a KVCache holds. Call it with (x, state)."
+            )
         x = as_sequence(self, x, self.input_size, self._weights(0)[0])
         starts, lengths = self._split_state(state, x), as_lengths(self, lengths, x, least=0)
         if lengths is not None:  # padding may hold anything, and 0 · NaN would spoil the gradient of the weights
@@ -148,7 +150,9 @@ class Recurrent(Module):
         shape = (self.num_layers * self._directions, len(x), self.hidden_size)
         if len(parts) != self._state_parts:
             form = "the tuple (h, c)" if self._state_parts == 2 else "one array"
-            raise InputTypeError(f"{locate(self)} needs its state as {form}. Lengths come third: (x, None, lengths).")
+            raise layer_error(
+                InputTypeError, self, f"needs its state as {form}. Lengths come third: (x, None, lengths)."
+            )
         arrays = [xp(x).zeros(shape, x.dtype) if part is None else as_features(part, x) for part in parts]
         for array in arrays:
             if array.shape != shape:

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.core.arguments import axis_number, whole_number
-from minigrad.core.checks import check_dy, shape_error
+from minigrad.core.checks import find_axis, gradient_error, shape_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic
-from minigrad.nn.shape_checks import find_axis
-from minigrad.ops.channels import reshape
+from minigrad.ops.shapes import reshape
 from minigrad.ops.windows import Sizes
 
 
@@ -44,7 +43,8 @@ class Reshape(Deterministic):
 
     def backprop(self, trace: ReshapeTrace, dy: Array) -> tuple[Array, Grads]:
         dy = _as_array(dy)
-        check_dy(self, dy, trace.y_shape)
+        if dy.shape != trace.y_shape:
+            raise gradient_error(self, dy, trace.y_shape)
         return dy.reshape(trace.x_shape), {}
 
     def _output_shape(self, x: Array) -> Sizes:

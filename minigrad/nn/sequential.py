@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from minigrad.core.checks import child_module
-from minigrad.core.module import Module
+from minigrad.core.arguments import child_module
+from minigrad.core.module import Module, members
 from minigrad.core.parameter import Buffer
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
-from minigrad.nn.fusion import stages
+from minigrad.nn.fusion import fuse
 from minigrad.nn.parts import adopt
 from minigrad.nn.wrappers import Frozen
+from minigrad.ops.op import Op
 
-Step: TypeAlias = tuple[str, Any, Any]  # a name, the layer (or the fused layers) that ran, and its trace
+Stage: TypeAlias = tuple[str, Any, Any]  # a name, the layer (or the fused layers) that ran, and its trace
 
 
 class SequentialTrace(NamedTuple):
-    steps: list[Step]
+    steps: list[Stage]
 
 
 class Sequential(Module):
@@ -82,7 +83,7 @@ class Sequential(Module):
         return self
 
 
-def _back_through(steps: list[Step], dy: Any) -> tuple[Any, Grads]:
+def _back_through(steps: list[Stage], dy: Any) -> tuple[Any, Grads]:
     grads: Grads = {}
     for name, stage, trace in reversed(steps):
         if dy is None:  # the layer after this one took ids, which have no gradient
@@ -93,8 +94,13 @@ def _back_through(steps: list[Step], dy: Any) -> tuple[Any, Grads]:
     return dy, dict(reversed(grads.items()))
 
 
+# What to run in turn, by name. Here that is the layers themselves; the tuned backends fuse some neighbours.
+stages = Op(lambda layers: layers, "stages")
+stages.kernels = {"cpu": fuse, "cuda": fuse}
+
+
 def _learns(member: object) -> bool:
     """Whether a stage may have gradients of its own."""
     if isinstance(member, Module):
-        return type(member) is not Frozen and any(_learns(inner) for _, inner in member._members())
+        return type(member) is not Frozen and any(_learns(inner) for inner in members(member).values())
     return not isinstance(member, Buffer)

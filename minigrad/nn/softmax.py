@@ -2,10 +2,10 @@
 
 from minigrad.backend.arrays import Array, as_features
 from minigrad.core.arguments import axis_number, real_number
+from minigrad.core.checks import find_axis
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, OutputTrace, as_gradient
-from minigrad.nn.shape_checks import find_axis
 from minigrad.ops.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
 
 

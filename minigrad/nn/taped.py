@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from minigrad.autodiff.elementwise import floats
-from minigrad.autodiff.tape import Tape, run_on, seeds
-from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate, made
-from minigrad.autodiff.tensor import value as array_of
+from minigrad.autodiff.graph import value
+from minigrad.autodiff.recording import sources_of
+from minigrad.autodiff.tape import Tape, evaluate
+from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import beside, is_float, on_gpu
 from minigrad.core.module import Module, walk
 from minigrad.core.operand import Operand, recorder
@@ -61,17 +62,23 @@ class Taped(Module):
 
     def traced_forward(self, x: Any) -> tuple[Any, TapedTrace]:
         tape = Tape(training=super().training)
-        x = map_leaves(lambda leaf: made(leaf, INPUT) if is_float(leaf) else leaf, self._input(x))
-        y = run_on(tape, self.call, x)
-        return map_leaves(array_of, y), TapedTrace(x, y, tape)
+        x = map_leaves(lambda leaf: tape.variable(leaf) if is_float(leaf) else leaf, self._input(x))
+        y = evaluate(tape, self.call, x)
+        return y if tape.nested else map_leaves(value, y), TapedTrace(x, y, tape)
 
     def backprop(self, trace: TapedTrace, dy: Any) -> tuple[Any, Grads]:
-        found = backpropagate(seeds(trace.y, dy), INPUT | PARAMETER)
+        inputs = [leaf for leaf in leaves(trace.x) if isinstance(leaf, Tensor)]
+        found = self._gradients(trace, dy, inputs)
         dx = map_leaves(lambda leaf: found.get(leaf) if isinstance(leaf, Tensor) else None, trace.x)
         return dx, trace.tape.grads(self, found)
 
     def backprop_params(self, trace: TapedTrace, dy: Any) -> Grads:
-        return trace.tape.grads(self, backpropagate(seeds(trace.y, dy), PARAMETER))
+        return trace.tape.grads(self, self._gradients(trace, dy, []))
+
+    def _gradients(self, trace: TapedTrace, dy: Any, inputs: list[Tensor]) -> dict[Tensor, Any]:
+        found = trace.tape.gradients(trace.y, dy, {*inputs, *trace.tape.tensors.values()})
+        recorded = trace.tape.nested or sources_of(leaves(dy))
+        return found if recorded else {tensor: value(grad) for tensor, grad in found.items()}
 
     def _input(self, x: Any) -> Any:
         like = next((member.data for _, member in walk(self) if isinstance(member, Parameter)), None)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from minigrad import random
 from minigrad.backend.arrays import Array
-from minigrad.core.arguments import one_of, real_number, whole_number
-from minigrad.core.checks import child_module
+from minigrad.core.arguments import check_batch_first, child_module, one_of, real_number, whole_number
+from minigrad.core.checks import as_sequence, repack, tuple_size, unpack
 from minigrad.core.module import Module
 from minigrad.core.trees import Grads
 from minigrad.nn.activations import GELU, ReLU, SiLU
@@ -16,7 +16,6 @@ from minigrad.nn.linear import Linear
 from minigrad.nn.norm import LayerNorm
 from minigrad.nn.parts import as_gradient
 from minigrad.nn.positions import RotaryPositions
-from minigrad.nn.sequence_checks import as_sequence, check_batch_first, repack, tuple_size, unpack
 from minigrad.nn.sequential import Sequential
 from minigrad.ops.linear import add
 from minigrad.ops.random import dropout

@@ -5,11 +5,10 @@ from typing import Any
 
 from minigrad.backend.arrays import Array, as_features
 from minigrad.core.arguments import one_of, real_number, whole_number
-from minigrad.core.checks import shape_error
+from minigrad.core.checks import check_rank, shape_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, ShapeTrace, as_gradient, shape_trace
-from minigrad.nn.shape_checks import check_rank
 from minigrad.ops import resample as ops
 from minigrad.ops.windows import Sizes
 

@@ -9,74 +9,75 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, xp
-from minigrad.ops.activations import cosine_backward, sine_backward
+from minigrad.backend.arrays import Array, is_float, xp
+from minigrad.ops.linear import add
+from minigrad.ops.op import Op, op
 from minigrad.ops.shapes import broadcast_backward
 
-# y = f(x), and dx from (dy, y, x). None is a gradient of zero.
-UNARY: dict[np.ufunc, Callable[[Any, Any, Any], Any]] = {
-    np.negative: lambda dy, y, x: -dy,
-    np.positive: lambda dy, y, x: dy,
-    np.absolute: lambda dy, y, x: dy * np.sign(x),
-    np.square: lambda dy, y, x: dy * (2 * x),
-    np.sqrt: lambda dy, y, x: dy / (2 * y),
-    np.cbrt: lambda dy, y, x: dy / (3 * y * y),
-    np.reciprocal: lambda dy, y, x: -dy * y * y,
-    np.exp: lambda dy, y, x: dy * y,
-    np.exp2: lambda dy, y, x: dy * y * log(2),
-    np.expm1: lambda dy, y, x: dy * np.exp(x),
-    np.log: lambda dy, y, x: dy / x,
-    np.log2: lambda dy, y, x: dy / (x * log(2)),
-    np.log10: lambda dy, y, x: dy / (x * log(10)),
-    np.log1p: lambda dy, y, x: dy / (1 + x),
-    np.sin: lambda dy, y, x: sine_backward(dy, x),
-    np.cos: lambda dy, y, x: cosine_backward(dy, x),
-    np.tan: lambda dy, y, x: dy * (1 + y * y),
-    np.arcsin: lambda dy, y, x: dy / np.sqrt(1 - x * x),
-    np.arccos: lambda dy, y, x: -dy / np.sqrt(1 - x * x),
-    np.arctan: lambda dy, y, x: dy / (1 + x * x),
-    np.sinh: lambda dy, y, x: dy * np.cosh(x),
-    np.cosh: lambda dy, y, x: dy * np.sinh(x),
-    np.arcsinh: lambda dy, y, x: dy / np.hypot(x, 1),
-    np.arccosh: lambda dy, y, x: dy / np.sqrt(x * x - 1),
-    np.arctanh: lambda dy, y, x: dy / (1 - x * x),
-    np.deg2rad: lambda dy, y, x: dy * (pi / 180),
-    np.rad2deg: lambda dy, y, x: dy * (180 / pi),
-    **dict.fromkeys((np.sign, np.floor, np.ceil, np.trunc, np.rint), lambda dy, y, x: None),
+# y = f(x), and dx. None is a gradient of zero.
+_UNARY: dict[np.ufunc, Callable[..., Any]] = {
+    np.negative: lambda dy: -dy,
+    np.positive: lambda dy: dy,
+    np.absolute: lambda dy, x: dy * np.sign(x),
+    np.square: lambda dy, x: dy * (2 * x),
+    np.sqrt: lambda dy, y: dy / (2 * y),
+    np.cbrt: lambda dy, y: dy / (3 * y * y),
+    np.reciprocal: lambda dy, y: -dy * y * y,
+    np.exp: lambda dy, y: dy * y,
+    np.exp2: lambda dy, y: dy * y * log(2),
+    np.expm1: lambda dy, x: dy * np.exp(x),
+    np.log: lambda dy, x: dy / x,
+    np.log2: lambda dy, x: dy / (x * log(2)),
+    np.log10: lambda dy, x: dy / (x * log(10)),
+    np.log1p: lambda dy, x: dy / (1 + x),
+    np.sin: lambda dy, x: dy * np.cos(x),
+    np.cos: lambda dy, x: -dy * np.sin(x),
+    np.tan: lambda dy, y: dy * (1 + y * y),
+    np.arcsin: lambda dy, x: dy / np.sqrt(1 - x * x),
+    np.arccos: lambda dy, x: -dy / np.sqrt(1 - x * x),
+    np.arctan: lambda dy, x: dy / (1 + x * x),
+    np.sinh: lambda dy, x: dy * np.cosh(x),
+    np.cosh: lambda dy, x: dy * np.sinh(x),
+    np.arcsinh: lambda dy, x: dy / np.hypot(x, 1),
+    np.arccosh: lambda dy, x: dy / np.sqrt(x * x - 1),
+    np.arctanh: lambda dy, x: dy / (1 - x * x),
+    np.deg2rad: lambda dy: dy * (pi / 180),
+    np.rad2deg: lambda dy: dy * (180 / pi),
+    **dict.fromkeys((np.sign, np.floor, np.ceil, np.trunc, np.rint), lambda dy: None),
 }
 
 
 def _share(dy: Array, y: Array, mine: Array, other: Array) -> Array:
     """The gradient of a maximum or a minimum goes to the operand that won. A tie splits it."""
-    return xp(dy).where(mine == other, dy * 0.5, dy * (mine == y))
+    return np.where(mine == other, dy * 0.5, dy * (mine == y))
 
 
-def _power_backward_base(dy: Array, y: Array, a: Array, b: Any) -> Array:
+def _power_backward_base(dy: Array, a: Array, b: Any) -> Array:
     # a⁰ is 1 even at a = 0, where b · aᵇ⁻¹ would be 0 · ∞.
     return dy * b * a ** (b - 1 + (b == 0))
 
 
-def _power_backward_exponent(dy: Array, y: Array, a: Any, b: Array) -> Array:
+def _power_backward_exponent(dy: Array, y: Array, a: Any) -> Array:
     # 0ᵇ does not change with b, so log 0 is replaced by log 1.
     return dy * y * np.log(a + (a == 0))
 
 
-# y = f(a, b), and da and db, each from (dy, y, a, b).
-BINARY: dict[np.ufunc, tuple[Callable[[Any, Any, Any, Any], Any], ...]] = {
-    np.add: (lambda dy, y, a, b: dy, lambda dy, y, a, b: dy),
-    np.subtract: (lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy),
-    np.multiply: (lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a),
-    np.divide: (lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -broadcast_backward(dy * y, b.shape) / b),
+# y = f(a, b), and da and db.
+_BINARY: dict[np.ufunc, tuple[Callable[..., Any], ...]] = {
+    np.add: (lambda dy: dy, lambda dy: dy),
+    np.subtract: (lambda dy: dy, lambda dy: -dy),
+    np.multiply: (lambda dy, b: dy * b, lambda dy, a: dy * a),
+    np.divide: (lambda dy, b: dy / b, lambda dy, y, b: -broadcast_backward(dy * y, b.shape) / b),
     np.power: (_power_backward_base, _power_backward_exponent),
-    np.remainder: (lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy * (a // b)),
-    np.fmod: (lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy * np.rint((a - y) / b)),
-    np.floor_divide: (lambda dy, y, a, b: None, lambda dy, y, a, b: None),
-    np.heaviside: (lambda dy, y, a, b: None, lambda dy, y, a, b: dy * (a == 0)),
-    np.copysign: (lambda dy, y, a, b: dy * np.sign(a) * np.sign(y), lambda dy, y, a, b: None),
-    np.arctan2: (lambda dy, y, a, b: dy * b / (a * a + b * b), lambda dy, y, a, b: -dy * a / (a * a + b * b)),
-    np.hypot: (lambda dy, y, a, b: dy * a / (y + (y == 0)), lambda dy, y, a, b: dy * b / (y + (y == 0))),
-    np.logaddexp: (lambda dy, y, a, b: dy * np.exp(a - y), lambda dy, y, a, b: dy * np.exp(b - y)),
-    np.logaddexp2: (lambda dy, y, a, b: dy * np.exp2(a - y), lambda dy, y, a, b: dy * np.exp2(b - y)),
+    np.remainder: (lambda dy: dy, lambda dy, a, b: -dy * (a // b)),
+    np.fmod: (lambda dy: dy, lambda dy, y, a, b: -dy * np.rint((a - y) / b)),
+    np.floor_divide: (lambda dy: None, lambda dy: None),
+    np.heaviside: (lambda dy: None, lambda dy, a: dy * (a == 0)),
+    np.copysign: (lambda dy, y, a: dy * np.sign(a) * np.sign(y), lambda dy: None),
+    np.arctan2: (lambda dy, a, b: dy * b / (a * a + b * b), lambda dy, a, b: -dy * a / (a * a + b * b)),
+    np.hypot: (lambda dy, y, a: dy * a / (y + (y == 0)), lambda dy, y, b: dy * b / (y + (y == 0))),
+    np.logaddexp: (lambda dy, y, a: dy * np.exp(a - y), lambda dy, y, b: dy * np.exp(b - y)),
+    np.logaddexp2: (lambda dy, y, a: dy * np.exp2(a - y), lambda dy, y, b: dy * np.exp2(b - y)),
     **dict.fromkeys(
         (np.maximum, np.minimum, np.fmax, np.fmin),
         (lambda dy, y, a, b: _share(dy, y, a, b), lambda dy, y, a, b: _share(dy, y, b, a)),
@@ -84,28 +85,67 @@ BINARY: dict[np.ufunc, tuple[Callable[[Any, Any, Any, Any], Any], ...]] = {
 }
 
 
+# Their results are truths or whole numbers, which have no gradient.
+_EXACT = (
+    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.isnan, np.isinf, np.isfinite, np.signbit),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
+)
+
+
+def _ufunc_op(ufunc: np.ufunc, *backwards: Callable[..., Any]) -> Op:
+    names = ["x"] if ufunc.nin == 1 else ["a", "b"]
+    declared = Op(ufunc, arguments=names, differentiable=bool(backwards))
+    for name, backward in zip(names, backwards, strict=False):
+        declared.backward(backward, of=name)
+    return declared
+
+
+UFUNCS: dict[np.ufunc, Op] = {
+    **{ufunc: _ufunc_op(ufunc, backward) for ufunc, backward in _UNARY.items()},
+    **{ufunc: _ufunc_op(ufunc, *backwards) for ufunc, backwards in _BINARY.items()},
+    **{ufunc: _ufunc_op(ufunc) for ufunc in _EXACT},
+}
+
+
+@UFUNCS[np.add].kernel("cpu")
+def _add_alike(a: Any, b: Any) -> Any:
+    alike = type(a) is type(b) and getattr(a, "ndim", 0) > 0 and a.shape == b.shape and a.dtype == b.dtype
+    return add(a, b) if alike and is_float(a) else NotImplemented
+
+
+@op
 def where(condition: Array, a: Array | float, b: Array | float) -> Array:
-    """a where the condition holds, b elsewhere."""
+    """a where the condition holds, b elsewhere. dy goes to the one that was chosen."""
     return xp(condition).where(condition, a, b)
 
 
-def where_backward(dy: Array, condition: Array, first: bool) -> Array:
-    """The gradient of the first or the second choice: dy where it was chosen, 0 elsewhere."""
-    return where(condition, dy, 0) if first else where(condition, 0, dy)
+where.backward(lambda dy, condition: where(condition, dy, 0), of="a")
+where.backward(lambda dy, condition: where(condition, 0, dy), of="b")
 
 
+@op
 def clip(x: Array, low: Any, high: Any) -> Array:
-    """min(max(x, low), high). Either bound may be None."""
+    """min(max(x, low), high). Either bound may be None. dy goes to whichever came through: on a bound, x."""
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
 
 
-def clip_backward(dy: Array, y: Array, x: Array, high: Any, needs: list[bool]) -> list[Array | None]:
-    """dy goes to whichever of x, low and high came through. On a bound, that is x."""
-    inside = y == x
-    at_high = high is not None and any(needs[1:]) and y == high
-    return [
-        dy * inside if needs[0] else None,
-        dy * (~inside & (at_high == 0)) if needs[1] else None,
-        dy * (~inside & at_high) if needs[2] else None,
-    ]
+clip.backward(lambda dy, y, x: dy * (y == x), of="x")
+clip.backward(lambda dy, y, x, high: dy * ((y != x) & (high is None or y != high)), of="low")
+clip.backward(lambda dy, y, x, high: dy * ((y != x) & (y == high)), of="high")
+
+
+@op
+def astype(x: Array, dtype: np.dtype[Any]) -> Array:
+    """The same numbers in another dtype. The tape converts the gradient back."""
+    return x.astype(dtype, copy=False)
+
+
+astype.backward(lambda dy: dy)
+
+
+@op(differentiable=False)
+def stop_gradient(x: Array) -> Array:
+    """The same numbers, through which no gradient flows."""
+    return x

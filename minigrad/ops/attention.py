@@ -6,11 +6,13 @@ the keys s ≤ t + S − T: the queries are the last T places of the sequence, a
 """
 
 from collections.abc import Iterator
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.backend.dispatch import op
+from minigrad.ops.op import op
 from minigrad.ops.random import dropout
 
 SCORES_AT_ONCE = 2**18
@@ -18,7 +20,7 @@ SCORES_AT_ONCE = 2**18
 Block = tuple[slice, slice, slice]  # which samples, which heads, which queries
 
 
-@op
+@op(returns="y logsumexp", outputs=1)
 def attention(
     q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: float, dropout_p: float, dropout_key: int
 ) -> tuple[Array, Array]:
@@ -26,20 +28,24 @@ def attention(
 
     A query that sees no key gets y = 0 and logsumexp = +inf, which makes all its weights 0 on the way back.
     """
-    library = xp(q)
-    y = _zeros_by_head(q, v.shape[3])
-    logsumexp = library.full(q.shape[:3], np.inf, q.dtype)
-    for block, start in _blocks(q, k):
-        scores = _scores(q, k, mask, causal, scale, block)
-        peak = scores.max(-1, keepdims=True)
-        blind = peak == -np.inf
-        weights = library.exp(scores - library.where(blind, 0, peak))
-        total = weights.sum(-1, keepdims=True) + blind
-        logsumexp[block] = library.where(blind, np.inf, peak + library.log(total))[..., 0]
-        y[block] = _dropout(weights, dropout_p, dropout_key, start) @ v[block[:2]] / total
-    return y, logsumexp
+    ys, logsumexps = [], []
+    for heads, runs in _blocks(q, k):
+        for block, start in runs:
+            scores = _scores(q, k, mask, causal, scale, block)
+            peak = scores.max(-1, keepdims=True)
+            blind = peak == -np.inf
+            weights = np.exp(scores - np.where(blind, 0, peak))
+            total = weights.sum(-1, keepdims=True) + blind
+            logsumexps.append(np.where(blind, np.inf, peak + np.log(total)))
+            ys.append(_dropout(weights, dropout_p, dropout_key, start) @ v[heads] / total)
+    logsumexp = _joined(logsumexps, q, 1)[..., 0] if ys else xp(q).full(q.shape[:3], np.inf, q.dtype)
+    return _joined(ys, q, v.shape[3]), logsumexp
 
 
+attention.flops(lambda y, q, k, *_: 2 * (q.size + y.size) * k.shape[2])
+
+
+@attention.backward(of="q k v")
 @op
 def attention_backward(
     dy: Array,
@@ -59,17 +65,21 @@ def attention_backward(
     dv = dropout(w)ᵀ · dy                   dscores = w · (dw − Σ dy · y)
     dw = dropout(dy · vᵀ)                   dq = scale · dscores · k,  dk = scale · dscoresᵀ · q
     """
-    dq, dk, dv = (_zeros_by_head(x, x.shape[3]) for x in (q, k, v))
-    for block, start in _blocks(q, k):
-        heads = block[:2]
-        weights = xp(q).exp(_scores(q, k, mask, causal, scale, block) - logsumexp[block][..., None])
-        dv[heads] += _dropout(weights, dropout_p, dropout_key, start).swapaxes(2, 3) @ dy[block]
-        dweights = _dropout(dy[block] @ v[heads].swapaxes(2, 3), dropout_p, dropout_key, start)
-        # Softmax's gradient subtracts Σ dw · w over the S keys, which equals the shorter Σ dy · y.
-        dscores = weights * (dweights - (dy[block] * y[block]).sum(-1, keepdims=True))
-        dq[block] = dscores @ k[heads] * scale
-        dk[heads] += dscores.swapaxes(2, 3) @ q[block] * scale
-    return dq, dk, dv
+    dqs, dks, dvs = [], [], []
+    for heads, runs in _blocks(q, k):
+        dk: Any = 0
+        dv: Any = 0
+        for block, start in runs:
+            weights = np.exp(_scores(q, k, mask, causal, scale, block) - logsumexp[block][..., None])
+            dv = dv + _dropout(weights, dropout_p, dropout_key, start).swapaxes(2, 3) @ dy[block]
+            dweights = _dropout(dy[block] @ v[heads].swapaxes(2, 3), dropout_p, dropout_key, start)
+            # Softmax's gradient subtracts Σ dw · w over the S keys, which equals the shorter Σ dy · y.
+            dscores = weights * (dweights - (dy[block] * y[block]).sum(-1, keepdims=True))
+            dqs.append(dscores @ k[heads] * scale)
+            dk = dk + dscores.swapaxes(2, 3) @ q[block] * scale
+        dks.append(dk)
+        dvs.append(dv)
+    return _joined(dqs, q, q.shape[3]), _joined(dks, k, k.shape[3]), _joined(dvs, v, v.shape[3])
 
 
 def split_heads(x: Array, heads: int) -> Array:
@@ -87,38 +97,44 @@ def merge_heads(x: Array) -> Array:
 @op
 def merge_qkv(dq: Array, dk: Array, dv: Array) -> Array:
     """Three (B, heads, T, D) gradients as the (B, T, 3 · heads · D) gradient of self-attention's one projection."""
-    return xp(dq).concatenate([merge_heads(dq), merge_heads(dk), merge_heads(dv)], 2)
+    return np.concatenate([merge_heads(dq), merge_heads(dk), merge_heads(dv)], 2)
 
 
-def _zeros_by_head(like: Array, size: int) -> Array:
-    """(B, heads, T, size) as a view of (B, T, heads, size) memory, in which the heads are already side by side."""
-    batch, heads, length, _ = like.shape
-    return split_heads(xp(like).zeros((batch, length, heads * size), like.dtype), heads)
+def _blocks(q: Array, k: Array) -> Iterator[tuple[tuple[slice, slice], list[tuple[Block, int]]]]:
+    """Cut the scores into unbroken runs: whole samples, or some queries of one head. Each comes with its offset.
 
-
-def _blocks(q: Array, k: Array) -> Iterator[tuple[Block, int]]:
-    """Cut the scores into unbroken runs: whole samples, or some queries of one head. Each comes with its offset."""
+    The runs that read the same keys come together, after the index of those.
+    """
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
     per_sample = heads * queries * keys
     if per_sample > SCORES_AT_ONCE:
         step = max(SCORES_AT_ONCE // keys, 1)
         for b, h in np.ndindex(batch, heads):
-            for t in range(0, queries, step):
-                yield (slice(b, b + 1), slice(h, h + 1), slice(t, t + step)), ((b * heads + h) * queries + t) * keys
+            head, first = (slice(b, b + 1), slice(h, h + 1)), (b * heads + h) * queries
+            yield head, [((*head, slice(t, t + step)), (first + t) * keys) for t in range(0, queries, step)]
     elif per_sample > 0:
         step = SCORES_AT_ONCE // per_sample
         for b in range(0, batch, step):
-            yield (slice(b, b + step), slice(None), slice(None)), b * per_sample
+            samples = slice(b, b + step), slice(None)
+            yield samples, [((*samples, slice(None)), b * per_sample)]
+
+
+def _joined(blocks: list[Array], like: Array, size: int) -> Array:
+    """The results of the blocks, in their order, as one (B, heads, T, size) array. Zeros if there are no scores."""
+    shape = (*like.shape[:3], size)
+    if not blocks:
+        return xp(like).zeros(shape, like.dtype)
+    return np.concatenate([block.reshape(prod(block.shape[:3]), size) for block in blocks]).reshape(shape)
 
 
 def _scores(q: Array, k: Array, mask: Array | None, causal: bool, scale: float, block: Block) -> Array:
-    library, queries, keys = xp(q), q.shape[2], k.shape[2]
+    queries, keys = q.shape[2], k.shape[2]
     scores = (q[block] * scale) @ k[block[:2]].swapaxes(2, 3)
     if mask is not None:
-        scores += library.broadcast_to(mask, (*q.shape[:3], keys))[block]
+        scores = scores + np.broadcast_to(mask, (*q.shape[:3], keys))[block]
     if causal:
-        last_seen = library.arange(keys - queries, keys)[block[2], None]
-        scores = library.where(library.arange(keys) > last_seen, -np.inf, scores)
+        last_seen = xp(q).arange(keys - queries, keys)[block[2], None]
+        scores = np.where(xp(q).arange(keys) > last_seen, -np.inf, scores)
     return scores
 
 

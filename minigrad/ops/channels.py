@@ -1,7 +1,6 @@
 """Arrays of shape (B, C, ...), and numbers that are one for each channel."""
 
 from minigrad.backend.arrays import Array
-from minigrad.backend.dispatch import op
 
 
 def per_channel(values: Array, x: Array) -> Array:
@@ -12,9 +11,3 @@ def per_channel(values: Array, x: Array) -> Array:
 def other_axes(x: Array) -> tuple[int, ...]:
     """All axes of x but that of the channels."""
     return (0, *range(2, x.ndim))
-
-
-@op
-def reshape(x: Array, shape: tuple[int, ...]) -> Array:
-    """The same numbers, in row-major order, in another shape. For channels-last images that takes a transposition."""
-    return x.reshape(shape)

@@ -13,8 +13,9 @@ x is (B, C, *spatial), weight (O, C / groups, *kernel), y (B, O, *windows). `ops
 from math import prod
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.backend.dispatch import op
 from minigrad.ops.channels import other_axes, per_channel
+from minigrad.ops.op import op
+from minigrad.ops.pad import pad
 from minigrad.ops.windows import Padding, Sizes, output_size, spans, taps
 
 
@@ -43,6 +44,7 @@ def conv(
     return y if bias is None else y + per_channel(bias, y)
 
 
+@conv.backward(of="x")
 @op
 def conv_backward_input(
     dy: Array, weight: Array, x_shape: Sizes, stride: Sizes, padding: Padding, dilation: Sizes, groups: int
@@ -57,6 +59,7 @@ def conv_backward_input(
     return dx
 
 
+@conv.backward(of="weight")
 @op
 def conv_backward_weight(
     dy: Array, x: Array, weight_shape: Sizes, stride: Sizes, padding: Padding, dilation: Sizes, groups: int
@@ -67,12 +70,25 @@ def conv_backward_weight(
     return dweight.reshape(weight_shape)
 
 
+# Both are linear in each argument, so their own gradients are convolutions again.
+conv_backward_input.backward(lambda ddx, dx, dy, weight, _, *geometry: conv(ddx, weight, None, *geometry), of="dy")
+conv_backward_input.backward(
+    lambda ddx, dx, dy, weight, _, *geometry: conv_backward_weight(dy, ddx, weight.shape, *geometry), of="weight"
+)
+conv_backward_weight.backward(lambda ddw, dw, dy, x, _, *geometry: conv(x, ddw, None, *geometry), of="dy")
+conv_backward_weight.backward(
+    lambda ddw, dw, dy, x, _, *geometry: conv_backward_input(dy, ddw, x.shape, *geometry), of="x"
+)
+conv.flops(lambda y, x, weight, *_: 2 * y.size * prod(weight.shape[1:]))
+
+
 @op
 def add_channel_bias(x: Array, bias: Array) -> Array:
     """y = x + bias, with one bias for each channel."""
     return x + per_channel(bias, x)
 
 
+@conv.backward(of="bias")
 @op
 def channel_sum(dy: Array) -> Array:
     """dbias = Σ dy, over all axes but that of the channels."""
@@ -87,6 +103,7 @@ def transposed_size(
     return tuple((size - 1) * step + span - sum(pair) + extra for size, span, step, pair, extra in axes)
 
 
+@op
 def conv_transpose(
     x: Array,
     weight: Array,
@@ -105,6 +122,7 @@ def conv_transpose(
     return y if bias is None else add_channel_bias(y, bias)
 
 
+@conv_transpose.backward(of="x")
 def conv_transpose_backward_input(
     dy: Array, weight: Array, x_shape: Sizes, stride: Sizes, padding: Padding, dilation: Sizes, groups: int
 ) -> Array:
@@ -112,6 +130,7 @@ def conv_transpose_backward_input(
     return conv(dy, weight, None, stride, padding, dilation, groups)[tuple(map(slice, x_shape))]
 
 
+@conv_transpose.backward(of="weight")
 def conv_transpose_backward_weight(
     dy: Array, x: Array, weight_shape: Sizes, stride: Sizes, padding: Padding, dilation: Sizes, groups: int
 ) -> Array:
@@ -120,10 +139,12 @@ def conv_transpose_backward_weight(
     return conv_backward_weight(x, dy, weight_shape, stride, padding, dilation, groups)
 
 
+conv_transpose.backward(channel_sum, of="bias")
+conv_transpose.flops(lambda y, x, weight, *_: 2 * x.size * prod(weight.shape[1:]))
+
+
 def _extended(x: Array, windows: Sizes) -> Array:
     """x, with zeros for the further windows that fit when the output padding is as long as a stride."""
     if x.shape[2:] == windows:
         return x
-    extended = xp(x).zeros((*x.shape[:2], *windows), x.dtype)
-    extended[tuple(map(slice, x.shape))] = x
-    return extended
+    return pad(x, tuple((0, new - old) for new, old in zip(windows, x.shape[2:], strict=True)))

@@ -1,7 +1,7 @@
 """Looking up rows of a table."""
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.backend.dispatch import op
+from minigrad.ops.op import op
 
 
 @op
@@ -17,3 +17,7 @@ def embedding_backward(dy: Array, ids: Array, num_embeddings: int) -> Array:
     # `dweight[ids] += dy` would count a repeated id only once.
     xp(dy).add.at(dweight, ids.reshape(-1), dy.reshape(ids.size, dy.shape[-1]))
     return dweight
+
+
+embedding.backward(lambda dy, ids, weight_shape: embedding_backward(dy, ids, weight_shape[0]))
+embedding_backward.backward(lambda ddweight, ids: embedding(ddweight, ids))

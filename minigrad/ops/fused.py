@@ -1,45 +1,38 @@
 """Neighbouring ops as one, so that a kernel can do them in one pass. Here they are just one after the other."""
 
-from typing import Any
-
 from minigrad.backend.arrays import Array
-from minigrad.backend.dispatch import op
 from minigrad.ops import activations
-from minigrad.ops.indices import check_indices
+from minigrad.ops.gaussian import gelu, gelu_tanh
 from minigrad.ops.linear import linear, linear_backward
-from minigrad.ops.losses import reciprocal, softmax_cross_entropy
 from minigrad.ops.norm import batch_norm, batch_norm_backward
+from minigrad.ops.op import op
 from minigrad.ops.pool import max_pool, max_pool_backward
 from minigrad.ops.windows import Padding, Sizes
 
 Window = tuple[Sizes, Sizes, Padding, Sizes]  # kernel, stride, padding, dilation
 
-# Each activation, its backward, and whether that takes the output rather than the input.
+# Those that the kernels of the dense product can apply.
 ACTIVATIONS = {
-    "relu": (activations.relu, activations.relu_backward, True),
-    "sigmoid": (activations.sigmoid, activations.sigmoid_backward, True),
-    "tanh": (activations.tanh, activations.tanh_backward, True),
-    "gelu": (activations.gelu, activations.gelu_backward, False),
-    "gelu_tanh": (activations.gelu_tanh, activations.gelu_tanh_backward, False),
-    "silu": (activations.silu, activations.silu_backward, False),
+    each.name: each
+    for each in (activations.relu, activations.sigmoid, activations.tanh, activations.silu, gelu, gelu_tanh)
 }
 
 
-@op
+@op(returns="y kept", outputs=1)
 def linear_activation(x: Array, weight: Array, bias: Array | None, activation: str) -> tuple[Array, Array]:
     """y = activation(linear(x)), and what the activation's backward takes: y again, or the linear layer's output."""
-    forward, _, takes_output = ACTIVATIONS[activation]
     z = linear(x, weight, bias)
-    y = forward(z)
-    return y, y if takes_output else z
+    y = ACTIVATIONS[activation](z)
+    return y, y if "y" in ACTIVATIONS[activation].backwards[0].keeps else z
 
 
+@linear_activation.backward
 @op
 def linear_activation_backward(
     dy: Array, kept: Array, x: Array, weight: Array, activation: str, need_dx: bool
 ) -> tuple[Array | None, Array, Array]:
     """dx, dweight, dbias."""
-    return linear_backward(ACTIVATIONS[activation][1](dy, kept), x, weight, need_dx)
+    return linear_backward(ACTIVATIONS[activation].backwards[0].function(dy, kept), x, weight, need_dx)
 
 
 @op
@@ -79,11 +72,3 @@ def batch_norm_relu_pool_backward(
     """dx, dweight, dbias. Only winners get a gradient, and a winner's ReLU gave y, so the others' need not be kept."""
     dnormalized = max_pool_backward(activations.relu_backward(dy, y), winner, x.shape, *window)
     return batch_norm_backward(dnormalized, x, mean, inverse_std, weight, from_batch)
-
-
-@op
-def mean_cross_entropy(logits: Array, labels: Array, ignore_index: int) -> tuple[Any, Array]:
-    """Check the labels, and give the mean loss of the rows that are not ignored, with its gradient."""
-    scale = reciprocal(check_indices(labels, logits.shape[1], ignore_index), logits)
-    losses, dlogits = softmax_cross_entropy(logits, labels, ignore_index, scale)
-    return losses.sum() * scale, dlogits

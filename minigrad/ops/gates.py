@@ -1,7 +1,10 @@
 """Functions in which one array scales another, so that both get a gradient."""
 
-from minigrad.backend.arrays import Array, xp
-from minigrad.ops.activations import leaky_relu_backward, sigmoid, sigmoid_backward, tanh, tanh_backward
+import numpy as np
+
+from minigrad.backend.arrays import Array
+from minigrad.ops.activations import leaky_relu, leaky_relu_backward, sigmoid, sigmoid_backward, tanh, tanh_backward
+from minigrad.ops.op import op
 from minigrad.ops.shapes import broadcast_backward
 
 
@@ -10,9 +13,16 @@ def scale_backward(dy: Array, x: Array, weight: Array) -> tuple[Array, Array]:
     return dy * weight, broadcast_backward(dy * x, weight.shape)
 
 
+@op
+def prelu(x: Array, slope: Array) -> Array:
+    """`leaky_relu` with an array of slopes, which broadcasts against x."""
+    return leaky_relu(x, slope)
+
+
+@prelu.backward
 def prelu_backward(dy: Array, x: Array, slope: Array) -> tuple[Array, Array]:
-    """For y = leaky_relu(x, slope):  dx, and dslope = Σ dy · min(x, 0)."""
-    return leaky_relu_backward(dy, x, slope), broadcast_backward(dy * xp(x).minimum(x, 0), slope.shape)
+    """dx, and dslope = Σ dy · min(x, 0)."""
+    return leaky_relu_backward(dy, x, slope), broadcast_backward(dy * np.minimum(x, 0), slope.shape)
 
 
 def swish(x: Array, beta: Array) -> Array:
@@ -40,14 +50,16 @@ def dynamic_tanh_backward(dy: Array, x: Array, alpha: Array, weight: Array) -> t
     return dx, dalpha, dweight, broadcast_backward(dy, weight.shape)
 
 
+@op
 def glu(x: Array, axis: int) -> Array:
     """y = a · σ(b), where a and b are the halves of x along `axis`."""
-    a, b = xp(x).split(x, 2, axis)
+    a, b = np.split(x, 2, axis)
     return a * sigmoid(b)
 
 
+@glu.backward
 def glu_backward(dy: Array, x: Array, axis: int) -> Array:
     """da = dy · σ(b),  db = dy · a · σ′(b)."""
-    a, b = xp(x).split(x, 2, axis)
+    a, b = np.split(x, 2, axis)
     gate = sigmoid(b)
-    return xp(x).concatenate([dy * gate, sigmoid_backward(dy * a, gate)], axis)
+    return np.concatenate([dy * gate, sigmoid_backward(dy * a, gate)], axis)

@@ -6,18 +6,21 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy, xp
 from minigrad.ops.embedding import embedding_backward
+from minigrad.ops.op import op
 
 Index = tuple[Any, ...]
 
 COMBINERS = {"add": "add", "multiply": "multiply", "max": "maximum", "min": "minimum"}
 
 
-def gather(x: Array, index: Index) -> Array:
+@op
+def getitem(x: Array, *index: Any) -> Array:
     """y = x[index]"""
     return x[index]
 
 
-def gather_backward(dy: Array, x_shape: tuple[int, ...], index: Index) -> Array:
+@op
+def getitem_backward(dy: Array, x_shape: tuple[int, ...], *index: Any) -> Array:
     """Each entry gets the gradients of all its copies."""
     picks_twice = [hasattr(item, "ndim") and item.ndim > 0 and item.dtype.kind != "b" for item in index]
     if picks_twice == [True] and len(x_shape) == 2 and dy.size:
@@ -30,17 +33,31 @@ def gather_backward(dy: Array, x_shape: tuple[int, ...], index: Index) -> Array:
     return dx
 
 
+getitem.backward(lambda dy, y, x, *index: getitem_backward(dy, x.shape, *index))
+getitem_backward.backward(lambda ddx, dx, dy, x_shape, *index: getitem(ddx, *index))
+
+
+@op
+def gather(x: Array, indices: Array, axis: int) -> Array:
+    """y[i, j] = x[indices[i, j], j] for axis 0, and so on."""
+    return x[along_axis(indices, axis)]
+
+
+gather.backward(lambda dy, x_shape, indices, axis: getitem_backward(dy, x_shape, *along_axis(indices, axis)))
+
+
 def along_axis(indices: Array, axis: int) -> Index:
     """The index that takes `indices` on one axis, and on each other axis the position of the entry itself."""
-    positions = xp(indices).ix_(*[xp(indices).arange(size) for size in indices.shape])
+    positions = np.ix_(*[xp(indices).arange(size) for size in indices.shape])
     return (*positions[:axis], indices, *positions[axis + 1 :])
 
 
-def scatter(x: Array, values: Array, index: Index, reduce: str | None) -> Array:
+@op
+def put(x: Array, values: Array, reduce: str | None, *index: Any) -> Array:
     """A copy of x with `values` at `index`: in place of what was there, or combined with it by one of `COMBINERS`."""
     if on_gpu(x) and reduce is not None and (reduce == "multiply" or x.dtype.itemsize < 4):  # CuPy has no such `at`
         index = tuple(to_numpy(item) if on_gpu(item) else item for item in index)
-        return beside(scatter(to_numpy(x), to_numpy(values), index, reduce), x)
+        return beside(put(to_numpy(x), to_numpy(values), reduce, *index), x)
     y = x.copy()
     if reduce is None:
         y[index] = values
@@ -49,24 +66,23 @@ def scatter(x: Array, values: Array, index: Index, reduce: str | None) -> Array:
     return y
 
 
-def scatter_backward(
-    dy: Array, y: Array, x: Array, values: Array, index: Index, reduce: str | None
-) -> tuple[Array, Array]:
+@put.backward
+def put_backward(dy: Array, y: Array, x: Array, values: Array, reduce: str | None, *index: Any) -> tuple[Array, Array]:
     """dx and dvalues, where `values` has the shape of x[index]."""
-    library = xp(dy)
     if reduce == "add":
-        return dy, dy[index]
+        return dy, getitem(dy, *index)
     if reduce is None:
         # Of several writes to one entry only one survives. Writing their numbers shows which.
-        numbers = library.arange(values.size).reshape(values.shape)
-        survivor = scatter(library.full(x.shape, -1), numbers, index, None)
-        return dy * (survivor < 0), dy[index] * (survivor[index] == numbers)
+        numbers = xp(dy).arange(values.size).reshape(values.shape)
+        survivor = put(xp(dy).full(x.shape, -1), numbers, None, *index)
+        return dy * (survivor < 0), getitem(dy, *index) * (getitem(survivor, *index) == numbers)
     if reduce == "multiply":
         # Each factor gets the product of the others, which is zero if one of them is.
-        x_factor, factors = library.where(x == 0, 1, x), library.where(values == 0, 1, values)
-        zeros = scatter((x == 0).astype(dy.dtype), (values == 0).astype(dy.dtype), index, "add")
-        whole = dy * scatter(x_factor, factors, index, "multiply")
-        return whole / x_factor * (zeros == (x == 0)), whole[index] / factors * (zeros[index] == (values == 0))
-    x_won, won = (x == y).astype(dy.dtype), (values == y[index]).astype(dy.dtype)
-    share = dy / np.maximum(scatter(x_won, won, index, "add"), 1)
-    return share * x_won, share[index] * won
+        x_factor, factors = np.where(x == 0, 1, x), np.where(values == 0, 1, values)
+        zeros = put((x == 0).astype(dy.dtype), (values == 0).astype(dy.dtype), "add", *index)
+        whole = dy * put(x_factor, factors, "multiply", *index)
+        dvalues = getitem(whole, *index) / factors * (getitem(zeros, *index) == (values == 0))
+        return whole / x_factor * (zeros == (x == 0)), dvalues
+    x_won, won = (x == y).astype(dy.dtype), (values == getitem(y, *index)).astype(dy.dtype)
+    share = dy / np.maximum(put(x_won, won, "add", *index), 1)
+    return share * x_won, getitem(share, *index) * won

@@ -8,12 +8,13 @@ Shifting or stretching x leaves n as it is, so those two directions drop out of 
 """
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, xp
-from minigrad.backend.dispatch import op
+from minigrad.backend.arrays import Array
 from minigrad.ops.channels import other_axes, per_channel
+from minigrad.ops.op import op
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
@@ -48,10 +49,10 @@ def _leading_axes(x: Array) -> tuple[int, ...]:
 
 def inverse_sqrt(variance: Array, eps: float) -> Array:
     """r = 1 / √(variance + eps)."""
-    return 1 / xp(variance).sqrt(variance + eps)
+    return 1 / np.sqrt(variance + eps)
 
 
-@op
+@op(returns="mean variance")
 def channel_moments(x: Array) -> tuple[Array, Array]:
     """The mean and the population variance of each channel of x (B, C, ...), both of shape (C,)."""
     mean, variance = _moments(x, other_axes(x))
@@ -76,7 +77,29 @@ def batch_norm_backward(
     return dx, (dy * normalized).sum(axes), dy.sum(axes)
 
 
-@op
+@op(returns="y mean inverse_std", outputs=1)
+def normalize_channels(
+    x: Array, weight: Array | None, bias: Array | None, running_mean: Any, running_var: Any, eps: float
+) -> tuple[Array, Array, Array]:
+    """`batch_norm` with the given statistics, or else with the batch's own. Returns y, the mean and r."""
+    # A copy, because a running mean may move before the backward pass.
+    mean, variance = channel_moments(x) if running_mean is None else (running_mean.copy(), running_var)
+    inverse_std = inverse_sqrt(variance, eps)
+    return batch_norm(x, mean, inverse_std, weight, bias), mean, inverse_std
+
+
+@normalize_channels.backward(of="x weight bias")
+def _(dy: Array, x: Array, mean: Array, inverse_std: Array, weight: Array | None, running_mean: Any) -> Any:
+    return batch_norm_backward(dy, x, mean, inverse_std, weight, running_mean is None)
+
+
+@op(differentiable=False)
+def move_towards(running: Array, value: Array, rate: float | Array) -> None:
+    """Advance a running statistic, in place."""
+    running += rate * (value - running)
+
+
+@op(returns="y mean inverse_std", outputs=1)
 def layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) -> tuple[Array, Array, Array]:
     """y, mean and r, with means over the last axis. The statistics have shape x.shape[:-1]."""
     mean, variance = _moments(x, (-1,))
@@ -84,6 +107,7 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) -
     return _affine((x - mean) * inverse_std, weight, bias), mean[..., 0], inverse_std[..., 0]
 
 
+@layer_norm.backward
 @op
 def layer_norm_backward(
     dy: Array, x: Array, mean: Array, inverse_std: Array, weight: Array | None
@@ -94,13 +118,14 @@ def layer_norm_backward(
     return dx, (dy * normalized).sum(_leading_axes(x)), dy.sum(_leading_axes(x))
 
 
-@op
+@op(returns="y inverse_rms", outputs=1)
 def rms_norm(x: Array, weight: Array | None, eps: float) -> tuple[Array, Array]:
     """y = x · r · weight and r = 1 / √(mean(x²) + eps), over the last axis. Nothing is subtracted."""
     inverse_rms = inverse_sqrt(_mean(x * x, (-1,)), eps)
     return _affine(x * inverse_rms, weight), inverse_rms[..., 0]
 
 
+@rms_norm.backward
 @op
 def rms_norm_backward(dy: Array, x: Array, inverse_rms: Array, weight: Array | None) -> tuple[Array, Array]:
     """dx = r · (dn − n · mean(dn · n)), and dweight."""
@@ -114,7 +139,7 @@ def by_group(x: Array, groups: int) -> Array:
     return x.reshape(len(x), groups, prod(x.shape[1:]) // groups)
 
 
-@op
+@op(returns="y mean inverse_std", outputs=1)
 def group_norm(
     x: Array, groups: int, weight: Array | None, bias: Array | None, eps: float
 ) -> tuple[Array, Array, Array]:
@@ -123,6 +148,7 @@ def group_norm(
     return _channel_affine(normalized.reshape(x.shape), weight, bias), mean, inverse_std
 
 
+@group_norm.backward(of="x weight bias")
 @op
 def group_norm_backward(
     dy: Array, x: Array, mean: Array, inverse_std: Array, weight: Array | None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.backend.dispatch import op
+from minigrad.ops.op import op
 
 
 @op

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from minigrad.backend.arrays import Array, xp
+from minigrad.ops.op import op
 from minigrad.ops.resample import Stencil, copying, resample, resample_backward
 from minigrad.ops.windows import Index, Padding, Sizes
 
@@ -26,6 +27,7 @@ def padded_shape(shape: Sizes, padding: Padding) -> Sizes:
     return (*shape[:kept], *(size + sum(pair) for size, pair in zip(shape[kept:], padding, strict=True)))
 
 
+@op
 def pad(x: Array, padding: Padding, mode: str = "constant", value: float = 0) -> Array:
     """x with a border. A constant border may be negative, and then crops."""
     if mode != "constant":
@@ -35,6 +37,7 @@ def pad(x: Array, padding: Padding, mode: str = "constant", value: float = 0) ->
     return y
 
 
+@pad.backward
 def pad_backward(dy: Array, padding: Padding, mode: str = "constant") -> Array:
     """dx: the inside of dy, plus the gradient of each copy that the border made."""
     if mode != "constant":

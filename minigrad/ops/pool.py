@@ -6,11 +6,11 @@ from math import prod
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, xp
-from minigrad.backend.dispatch import op
+from minigrad.ops.op import op
 from minigrad.ops.windows import Padding, Sizes, output_size, taps
 
 
-@op
+@op(returns="y winner", outputs=1)
 def max_pool(x: Array, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes) -> tuple[Array, Array]:
     """The largest entry of each window, and the winner: its row-major position within the window.
 
@@ -28,6 +28,7 @@ def max_pool(x: Array, kernel: Sizes, stride: Sizes, padding: Padding, dilation:
     return y, winner
 
 
+@max_pool.backward
 @op
 def max_pool_backward(
     dy: Array, winner: Array, x_shape: Sizes, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes
@@ -40,6 +41,19 @@ def max_pool_backward(
 
 
 @op
+def take_winners(x: Array, winner: Array, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes) -> Array:
+    """The entry of each window that `winner` names. This and `max_pool_backward` are each other's backward."""
+    y = xp(x).zeros(winner.shape, x.dtype)
+    for position, (windows, inputs) in enumerate(taps(x.shape[2:], kernel, stride, padding, dilation)):
+        y[windows] = xp(x).where(winner[windows] == position, x[inputs], y[windows])
+    return y
+
+
+max_pool_backward.backward(lambda ddx, dx, dy, winner, x_shape, *geometry: take_winners(ddx, winner, *geometry))
+take_winners.backward(max_pool_backward)
+
+
+@op
 def sum_pool(x: Array, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes) -> Array:
     """The sum of each window."""
     geometry = (x.shape[2:], kernel, stride, padding, dilation)
@@ -49,6 +63,7 @@ def sum_pool(x: Array, kernel: Sizes, stride: Sizes, padding: Padding, dilation:
     return y
 
 
+@sum_pool.backward
 @op
 def sum_pool_backward(
     dy: Array, x_shape: Sizes, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes
@@ -60,6 +75,10 @@ def sum_pool_backward(
     return dx
 
 
+sum_pool_backward.backward(lambda ddx, dx, dy, x_shape, *geometry: sum_pool(ddx, *geometry))
+
+
+@op
 def avg_pool(x: Array, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes, counted: Padding) -> Array:
     """The mean of each window. `counted` is the part of `padding` that counts as zeros; the rest does not count."""
     return _per_entry(
@@ -67,6 +86,7 @@ def avg_pool(x: Array, kernel: Sizes, stride: Sizes, padding: Padding, dilation:
     )
 
 
+@avg_pool.backward
 def avg_pool_backward(
     dy: Array, x_shape: Sizes, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes, counted: Padding
 ) -> Array:

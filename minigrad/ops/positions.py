@@ -20,9 +20,7 @@ def rotate(x: Array, start: int, base: float, interleaved: bool, backward: bool 
     A pair is features i and i + C / 2, or with `interleaved` 2i and 2i + 1.
     """
     sin, cos = waves(x, start, base)
-    sin, half = -sin if backward else sin, x.shape[-1] // 2
-    a, b = (np.s_[..., 0::2], np.s_[..., 1::2]) if interleaved else (np.s_[..., :half], np.s_[..., half:])
-    y = xp(x).empty_like(x)
-    y[a] = x[a] * cos - x[b] * sin
-    y[b] = x[a] * sin + x[b] * cos
-    return y
+    sin = -sin if backward else sin
+    a, b = (x[..., 0::2], x[..., 1::2]) if interleaved else np.split(x, 2, -1)
+    turned = [a * cos - b * sin, a * sin + b * cos]
+    return np.stack(turned, -1).reshape(x.shape) if interleaved else np.concatenate(turned, -1)

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from minigrad.backend.arrays import Array, xp
-from minigrad.backend.dispatch import op
+from minigrad.ops.op import op
 
 
 def _scramble(bits: Array) -> Array:
@@ -30,3 +30,6 @@ def dropout(x: Array, p: float, key: int) -> Array:
     """
     keep = uniform(x, x.shape, key) >= np.float32(p)
     return x * (keep * x.dtype.type(1 / (1 - p) if p < 1 else 0))
+
+
+dropout.backward(lambda dy, p, key: dropout(dy, p, key))

@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, xp
-from minigrad.backend.dispatch import op
+from minigrad.ops.op import op
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,7 @@ class Stencil:
         return [(self.targets[terms], self.sources[terms], self.weights[terms]) for terms in rounds]
 
 
+@op
 def resample(x: Array, stencils: Sequence[Stencil]) -> Array:
     """Apply one stencil to each of the last axes of x."""
     # Work on the axes in the order that they have in memory, so that channels-last images move in blocks.
@@ -50,6 +51,7 @@ def resample(x: Array, stencils: Sequence[Stencil]) -> Array:
     return x.transpose([order.index(axis) for axis in range(x.ndim)])
 
 
+@resample.backward
 def resample_backward(dy: Array, stencils: Sequence[Stencil]) -> Array:
     """dx: the transposed stencils, applied to dy."""
     return resample(dy, [stencil.transposed for stencil in stencils])
@@ -70,6 +72,9 @@ def resample_axis(x: Array, stencil: Stencil, axis: int) -> Array:
             y.swapaxes(0, axis)[beside(targets, x)] += terms.swapaxes(0, axis)
     assert y is not None  # a stencil has at least one round
     return y
+
+
+resample_axis.backward(lambda dy, stencil, axis: resample_axis(dy, stencil.transposed, axis))
 
 
 def copying(inputs: int, sources: Array) -> Stencil:
@@ -110,6 +115,7 @@ def averaging(inputs: int, outputs: int) -> Stencil:
     return Stencil(inputs, outputs, np.arange(outputs).repeat(sizes), np.concatenate(bins), 1 / sizes.repeat(sizes))
 
 
+@op
 def adaptive_avg_pool(x: Array, size: tuple[int, ...]) -> Array:
     """The means of as many nearly equal bins along each spatial axis of x (B, C, *spatial) as `size` says."""
     if max(size) == 1:
@@ -117,8 +123,9 @@ def adaptive_avg_pool(x: Array, size: tuple[int, ...]) -> Array:
     return resample(x, list(map(averaging, x.shape[2:], size)))
 
 
+@adaptive_avg_pool.backward
 def adaptive_avg_pool_backward(dy: Array, x_shape: tuple[int, ...]) -> Array:
     """Each bin's gradient is shared evenly among its entries."""
     if max(dy.shape[2:]) == 1:
-        return xp(dy).broadcast_to(dy / int(np.prod(x_shape[2:])), x_shape)
+        return np.broadcast_to(dy / int(np.prod(x_shape[2:])), x_shape)
     return resample_backward(dy, list(map(averaging, x_shape[2:], dy.shape[2:])))

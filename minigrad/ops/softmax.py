@@ -1,22 +1,25 @@
-"""Scores to probabilities, along one axis."""
+"""Scores to probabilities along one axis, and the cross-entropy of those with a label."""
 
-from minigrad.backend.arrays import Array, xp
-from minigrad.backend.dispatch import op
+import math
+from typing import Any
 
+import numpy as np
 
-def _shifted(x: Array, axis: int) -> Array:
-    """x less its largest entry: the same probabilities, and no exponent above 0 to overflow."""
-    return x - x.max(axis, keepdims=True) if x.size else x
+from minigrad.backend.arrays import Array
+from minigrad.ops.indices import check_indices
+from minigrad.ops.op import op
 
 
 @op
 def softmax(x: Array, axis: int) -> Array:
-    """y = exp(x) / Σ exp(x)."""
-    y = xp(x).exp(_shifted(x, axis))
-    y /= y.sum(axis, keepdims=True)
-    return y
+    """y = exp(x) / Σ exp(x). Subtracting the largest x changes no y, and leaves no exponent above 0 to overflow."""
+    if not x.size:
+        return x.copy()
+    y = np.exp(x - x.max(axis, keepdims=True))
+    return y / y.sum(axis, keepdims=True)
 
 
+@softmax.backward
 @op
 def softmax_backward(dy: Array, y: Array, axis: int) -> Array:
     """dx = y · (dy − Σ dy · y)."""
@@ -28,11 +31,41 @@ def log_softmax(x: Array, axis: int) -> Array:
     """y = x − log Σ exp(x)."""
     if not x.size:
         return x.copy()
-    shifted = _shifted(x, axis)
-    return shifted - xp(x).log(xp(x).exp(shifted).sum(axis, keepdims=True))
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
+@log_softmax.backward
 @op
 def log_softmax_backward(dy: Array, y: Array, axis: int) -> Array:
     """dx = dy − exp(y) · Σ dy."""
-    return dy - xp(y).exp(y) * dy.sum(axis, keepdims=True)
+    return dy - np.exp(y) * dy.sum(axis, keepdims=True)
+
+
+@op(returns="losses dlogits")
+def softmax_cross_entropy(logits: Array, labels: Array, ignore_index: int, scale: float | Array) -> tuple[Array, Array]:
+    """losses = −log softmax(logits)[label],  dlogits = scale · (softmax − one hot).
+
+    With logits (N, C) and labels (N,). A row whose label is `ignore_index` gives zeros.
+    """
+    kept = labels != ignore_index
+    one_hot = labels[:, None] == np.arange(logits.shape[1], like=logits)
+    log_probabilities = log_softmax(logits, -1)
+    losses = np.where(one_hot, -log_probabilities, 0).sum(1)
+    dlogits = (np.exp(log_probabilities) - one_hot) * scale
+    return np.where(kept, losses, 0), np.where(kept[:, None], dlogits, 0)
+
+
+@op(returns="loss dlogits")
+def mean_cross_entropy(logits: Array, labels: Array, ignore_index: int) -> tuple[Any, Array]:
+    """Check the labels, and give the mean loss of the rows that are not ignored, with its gradient."""
+    scale = reciprocal(check_indices(labels, logits.shape[1], ignore_index), logits)
+    losses, dlogits = softmax_cross_entropy(logits, labels, ignore_index, scale)
+    return losses.sum() * scale, dlogits
+
+
+def reciprocal(denominator: Any, like: Array) -> Any:
+    """1 / denominator. A mean of nothing is 0, not NaN, so that a batch of padding alone spoils no run."""
+    if isinstance(denominator, int | float | np.generic):
+        return 1 / float(denominator) if denominator else 0.0
+    return (1 / np.where(denominator == 0, math.inf, denominator)).astype(like.dtype)

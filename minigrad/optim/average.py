@@ -6,8 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from minigrad.backend.arrays import Array, as_features, to_numpy
-from minigrad.core.arguments import real_number
-from minigrad.core.checks import child_module
+from minigrad.core.arguments import child_module, real_number
 from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter
 from minigrad.errors import StateError

@@ -70,8 +70,9 @@ class Optimizer(BaseOptimizer):
         """Step each parameter that has a gradient. `grads` is left as it was, and so is all else if a check fails."""
         index = self._current_index(model) or self._bind_model(model, grads)
         updates = collect_updates(index, grads)
-        schedules = {id(schedule): schedule for schedule in (self.schedule, *self._groups.schedules)}  # each once
-        rates = {key: schedule.current for key, schedule in schedules.items()}
+        schedules, rates = {}, {}  # by id, since groups may share one
+        for schedule in (self.schedule, *self._groups.schedules):
+            schedules[id(schedule)], rates[id(schedule)] = schedule, schedule.current
         if self._clipping is not None:
             updates = self._clipping(updates)
 

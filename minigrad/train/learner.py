@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from minigrad import checkpoint, random
 from minigrad.backend import faults
-from minigrad.core.arguments import real_number, whole_number
-from minigrad.core.checks import child_module
+from minigrad.core.arguments import child_module, real_number, whole_number
 from minigrad.core.module import Module
 from minigrad.errors import BackendError, ConfigError, MissingFileError
 from minigrad.metrics.base import Metric

@@ -153,13 +153,11 @@ def assign_to_tensor(x):
         (lambda x: np.ones(2).dot(x), "a @ x"),
         (np.asarray, "gradient would be lost"),
         (lambda x: np.array([x[0], x[1]]), "gradient would be lost"),
-        (lambda x: nn.ReLU().traced_forward(x), r"layer\(x\)"),
         (lambda x: math.exp(x[0]), "np.exp"),
         (lambda x: (x * 1j).sum(), "complex"),
         (write_into_array, r"a = a \+ b"),
         (assign_to_entry, "gradient would be lost"),
         (assign_to_tensor, "functional.put"),
-        (mg.grad(np.sum), "gradient of a gradient"),
         (lambda x: x.sum().backward(), "gradient of a gradient"),
     ],
 )
@@ -168,11 +166,17 @@ def test_what_would_lose_a_gradient_is_refused_by_name(f, message):
         mg.grad(f)(np.ones(2))
 
 
-def test_a_gradient_of_a_free_tensor_is_refused():
-    t = variable([1.0])
-    for attempt in (lambda: mg.grad(np.sum)(t), lambda: mg.grad(lambda x: (x * t).sum())([1.0])):
-        with pytest.raises(errors.UnsupportedError, match="gradient of a gradient"):
-            attempt()
+def test_a_gradient_that_depends_on_a_free_tensor_is_a_tensor():
+    t = variable([3.0])
+    for gradient in (mg.grad(lambda x: (x**3).sum())(t), mg.grad(lambda x: (x * 3 * t * t).sum())([1.0])):
+        t.grad = None
+        gradient.sum().backward()
+        assert (gradient.tolist(), t.grad.tolist()) == ([27], [18])
+
+
+def test_each_nested_gradient_has_variables_of_its_own():
+    assert mg.grad(lambda x: x * mg.grad(lambda y: x + y)(1.0))(1.0) == 1
+    assert mg.grad(mg.grad(mg.grad(lambda x: x**4)))(2.0) == 48
 
 
 @pytest.mark.parametrize(
@@ -261,10 +265,22 @@ def test_grad_of_a_module_is_its_backprop(rng, backend):
             np.testing.assert_allclose(mg.to_numpy(grad), mg.to_numpy(expected[path]), atol=1e-5)
 
 
-@pytest.mark.parametrize("f", [lambda m: m.traced_forward(np.ones(2))[0].sum(), lambda m: m.weight.data.sum()])
-def test_a_function_that_goes_round_the_tape_is_refused(f):
+def test_a_modules_own_methods_go_on_the_tape():
+    layer, x = nn.Linear(1, 1, bias=False), np.ones((1, 1), np.float32)
+    layer.weight.data[...] = 3
+
+    def penalized(layer):
+        y, trace = layer.traced_forward(x)
+        return layer(x).sum() + (layer.backprop(trace, np.ones_like(y))[0] ** 2).sum()
+
+    assert mg.grad(penalized)(layer)["weight"] == 7
+    assert mg.grad(lambda layer: layer.traced_forward(x)[0].sum())(layer)["weight"] == 1
+    assert mg.grad(lambda x: nn.ReLU().traced_forward(x)[0].sum())([-1.0, 1.0]).tolist() == [0, 1]
+
+
+def test_a_function_that_goes_round_the_tape_is_refused():
     with pytest.raises(errors.UnsupportedError, match=r"never used the model.*model\(x\)"):
-        mg.grad(f)(nn.Linear(2, 1))
+        mg.grad(lambda model: model.weight.data.sum())(nn.Linear(2, 1))
     assert mg.grad(lambda model: model(np.ones(2)).sum())(nn.Frozen(nn.Linear(2, 1))) == {}
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.backend import cuda, dispatch
+from minigrad.backend import cuda, kernels
 from minigrad.errors import BackendError, ConfigError
 
 
@@ -65,7 +65,7 @@ def test_a_kernel_replaces_its_op_unless_it_declines(monkeypatch):
     def kernel(x):
         return x + 100 if x.dtype == np.float32 else NotImplemented
 
-    monkeypatch.setitem(dispatch.kernels("cpu"), "relu", kernel)
+    monkeypatch.setitem(kernels.kernels("cpu"), "relu", kernel)
     with mg.use_backend("cpu"):
         assert [nn.ReLU()(np.ones(1, dtype)).item() for dtype in (np.float32, np.float64)] == [101, 1]
     with mg.use_backend("numpy"):

@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from minigrad.nn.batch_norm import BatchTooSmallError
-from minigrad.ops.activations import erf, erf_backward
+from minigrad.ops.gaussian import erf, erf_backward
 from tests.nn.arrays import assert_same, scramble
 from tests.nn.feed_forward_cases import ACTIVATIONS
 

@@ -7,24 +7,15 @@ from minigrad.autodiff.elementwise import stop_gradient
 from minigrad.autodiff.functional.activations import (
     dropout,
     elu,
-    erf,
     gelu,
     glu,
-    hardsigmoid,
-    hardswish,
     leaky_relu,
     log_softmax,
-    mish,
     prelu,
-    relu,
-    relu6,
-    selu,
-    sigmoid,
-    silu,
     softmax,
     softplus,
-    tanh,
 )
+from minigrad.autodiff.functional.activations import of_floats as _of_floats
 from minigrad.autodiff.functional.dense import (
     batch_norm,
     embedding,
@@ -39,6 +30,19 @@ from minigrad.autodiff.functional.spatial import adaptive_avg_pool, avg_pool, co
 from minigrad.autodiff.indexing import gather, put, scatter
 from minigrad.autodiff.products import einsum, matmul
 from minigrad.autodiff.reductions import logsumexp
+from minigrad.ops import activations as _ops
+from minigrad.ops.gaussian import erf as _erf
+
+relu = _of_floats(_ops.relu)
+relu6 = _of_floats(_ops.relu6)
+sigmoid = _of_floats(_ops.sigmoid)
+tanh = _of_floats(_ops.tanh)
+silu = _of_floats(_ops.silu)
+selu = _of_floats(_ops.selu)
+mish = _of_floats(_ops.mish)
+hardsigmoid = _of_floats(_ops.hardsigmoid)
+hardswish = _of_floats(_ops.hardswish)
+erf = _of_floats(_erf)
 
 __all__ = [
     "adaptive_avg_pool",

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.elementwise import floats
-from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor
 from minigrad.errors import ConfigError, ShapeError
 from minigrad.ops.windows import Padding, Sizes
 
@@ -48,8 +47,3 @@ def each_side(padding: Any, rank: int, least: int = 0) -> Padding:
     if len(entries) != rank:
         raise ConfigError(f"`padding` is one number, or a number or a pair for each of {rank} axes, not {padding!r}.")
     return tuple((before, after) for before, after in (each_axis("padding", entry, 2, least) for entry in entries))
-
-
-def has_gradient(x: Any) -> bool:
-    """Whether a walk might ask for the gradient of `x`."""
-    return isinstance(x, Tensor) and bool(x.sources & (INPUT | PARAMETER))

@@ -6,24 +6,17 @@ import numpy as np
 
 from minigrad import random
 from minigrad.autodiff.elementwise import array_like, astype, floats, where
-from minigrad.autodiff.functional.activations import dropout, dropout_rate, softmax
-from minigrad.autodiff.functional.arguments import has_gradient, optional, require
-from minigrad.autodiff.pairs import Pair, pair
-from minigrad.autodiff.products import matmul
+from minigrad.autodiff.functional.activations import dropout_rate
+from minigrad.autodiff.functional.arguments import optional, require
+from minigrad.autodiff.graph import value
 from minigrad.autodiff.shapes import reshape
-from minigrad.autodiff.tensor import value
 from minigrad.backend.arrays import xp
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.ops import attention as attention_ops
 from minigrad.ops import recurrent as ops
 from minigrad.ops.indices import check_indices
+from minigrad.ops.op import Op
 from minigrad.ops.shapes import broadcasts
-
-_attention = pair(
-    attention_ops.attention,
-    lambda dy, y, q, k, v, *settings: attention_ops.attention_backward(dy, q, k, v, *y, *settings),
-    outputs=1,
-)
 
 
 def attention(
@@ -42,23 +35,7 @@ def attention(
     require(fits and v.shape[:2] == q.shape[:2], "attention", expected, q=q, k=k, v=v)
     scale, p = float(q.shape[3] ** -0.5 if scale is None else scale), dropout_rate(dropout_p, None)
     mask = None if mask is None else _additive(array_like(mask, q), q, (*q.shape[:3], k.shape[2]))
-    if has_gradient(mask):  # the op gives none
-        return matmul(dropout(attention_weights(q, k, mask, causal, scale), p), v)
-    return _attention(q, k, v, mask, bool(causal), scale, p, random.next_key() if p else 0)
-
-
-def attention_weights(q: Any, k: Any, mask: Any, causal: bool, scale: float) -> Any:
-    """All (B, heads, T, S) weights, out of the tape's own steps."""
-    scores = matmul(q * scale, k.swapaxes(2, 3))
-    queries, keys = scores.shape[2:]
-    if mask is not None:
-        scores = scores + mask
-    if causal:
-        scores = where(xp(value(q)).tri(queries, keys, keys - queries, dtype=bool), scores, -np.inf)
-    if mask is None and not (causal and queries > keys):
-        return softmax(scores)
-    blind = scores.max(-1, keepdims=True) == -np.inf
-    return where(blind, 0, softmax(where(blind, 0, scores)))
+    return attention_ops.attention(q, k, v, mask, bool(causal), scale, p, random.next_key() if p else 0)[0]
 
 
 def _additive(mask: Any, q: Any, scores: tuple[int, ...]) -> Any:
@@ -69,37 +46,11 @@ def _additive(mask: Any, q: Any, scores: tuple[int, ...]) -> Any:
     return reshape(floats(mask, q), (1,) * (4 - mask.ndim) + mask.shape)
 
 
-def _rnn_backward(needs: list[bool], dys: Any, y: Any, x: Any, h0: Any, *rest: Any) -> Any:
-    weight_ih, weight_hh, _, _, lengths, nonlinearity = rest
-    doutputs, dh = dys
-    grads = ops.rnn_backward(doutputs, dh, x, h0, y[0], weight_ih, weight_hh, lengths, nonlinearity, needs[0])
-    return *grads, grads[-1]
-
-
-def _lstm_backward(needs: list[bool], dys: Any, y: Any, x: Any, h0: Any, c0: Any, *rest: Any) -> Any:
-    (weight_ih, weight_hh, _, _, lengths), (outputs, _, _, gates, cells), (doutputs, dh, dc) = rest, y, dys
-    grads = ops.lstm_backward(
-        doutputs, dh, dc, x, h0, c0, outputs, gates, cells, weight_ih, weight_hh, lengths, needs[0]
-    )
-    return *grads, grads[-1]
-
-
-def _gru_backward(needs: list[bool], dys: Any, y: Any, x: Any, h0: Any, *rest: Any) -> Any:
-    (weight_ih, weight_hh, _, _, lengths), (outputs, _, gates), (doutputs, dh) = rest, y, dys
-    return ops.gru_backward(doutputs, dh, x, h0, outputs, gates, weight_ih, weight_hh, lengths, needs[0])
-
-
-_rnn = Pair("rnn", ops.rnn, _rnn_backward)
-_lstm = Pair("lstm", ops.lstm, _lstm_backward, outputs=3)
-_gru = Pair("gru", ops.gru, _gru_backward, outputs=2)
-_reverse_steps = pair(ops.reverse_steps, lambda dy, y, x, lengths: ops.reverse_steps(dy, lengths))
-
-
 def _sweep(
-    joined: Pair, gates: int, x: Any, states: list[Any], weights: list[Any], lengths: Any, reverse: bool, *settings: Any
+    op: Op, gates: int, x: Any, states: list[Any], weights: list[Any], lengths: Any, reverse: bool, *settings: Any
 ) -> Any:
     """Check everything, and run one recurrent op forwards or backwards along the sequence."""
-    name, weight_ih = joined.name, floats(weights[0])
+    name, weight_ih = op.name, floats(weights[0])
     x, rows = floats(x, weight_ih), len(weight_ih)
     fits = x.ndim == 3 and weight_ih.shape[1:] == x.shape[2:] and rows % gates == 0
     require(fits, name, f"x (B, T, I) and weight_ih ({gates} · H, I)", x=x, weight_ih=weight_ih)
@@ -113,9 +64,9 @@ def _sweep(
         check_indices(value(lengths), x.shape[1] + 1, None)
         # Padding may hold anything, and 0 · NaN would spoil the gradient of the weights.
         x = where((xp(value(x)).arange(x.shape[1]) < lengths[:, None])[..., None], x, 0)
-    read = _reverse_steps(x, lengths) if reverse else x
-    outputs, *ends = joined(read, *states, weight_ih, weight_hh, *biases, lengths, *settings)
-    return _reverse_steps(outputs, lengths) if reverse else outputs, *ends
+    read = ops.reverse_steps(x, lengths) if reverse else x
+    outputs, *ends = op(read, *states, weight_ih, weight_hh, *biases, lengths, *settings)[: 1 + len(states)]
+    return ops.reverse_steps(outputs, lengths) if reverse else outputs, *ends
 
 
 def rnn(
@@ -132,7 +83,7 @@ def rnn(
     """One sweep of `nn.RNN`: (outputs, h). The arguments are as for `lstm`."""
     if nonlinearity not in ops.NONLINEARITIES:
         raise ConfigError(f"rnn needs nonlinearity to be 'tanh' or 'relu', not {nonlinearity!r}.")
-    return _sweep(_rnn, 1, x, [h0], [weight_ih, weight_hh, bias_ih, bias_hh], lengths, reverse, nonlinearity)
+    return _sweep(ops.rnn, 1, x, [h0], [weight_ih, weight_hh, bias_ih, bias_hh], lengths, reverse, nonlinearity)
 
 
 def lstm(
@@ -151,7 +102,7 @@ def lstm(
     The weights are laid out as the layer's. Past its length a row keeps its state and outputs zeros; with `reverse`
     it is read from its last real step to its first.
     """
-    return _sweep(_lstm, 4, x, [h0, c0], [weight_ih, weight_hh, bias_ih, bias_hh], lengths, reverse)
+    return _sweep(ops.lstm, 4, x, [h0, c0], [weight_ih, weight_hh, bias_ih, bias_hh], lengths, reverse)
 
 
 def gru(
@@ -165,4 +116,4 @@ def gru(
     reverse: bool = False,
 ) -> tuple[Any, Any]:
     """One sweep of `nn.GRU`: (outputs, h). The arguments are as for `lstm`."""
-    return _sweep(_gru, 3, x, [h0], [weight_ih, weight_hh, bias_ih, bias_hh], lengths, reverse)
+    return _sweep(ops.gru, 3, x, [h0], [weight_ih, weight_hh, bias_ih, bias_hh], lengths, reverse)

@@ -8,33 +8,10 @@ from typing import Any
 
 from minigrad.autodiff.elementwise import array_like, floats
 from minigrad.autodiff.functional.arguments import each_axis, each_side, optional, require
-from minigrad.autodiff.pairs import pair
 from minigrad.ops import conv as conv_ops
 from minigrad.ops import pool as pool_ops
 from minigrad.ops import resample as resample_ops
 from minigrad.ops.windows import Padding, Sizes, ceil_padding, output_size
-
-_conv = pair(
-    conv_ops.conv,
-    lambda dy, y, x, weight, bias, *geometry: conv_ops.conv_backward_input(dy, weight, x.shape, *geometry),
-    lambda dy, y, x, weight, bias, *geometry: conv_ops.conv_backward_weight(dy, x, weight.shape, *geometry),
-    lambda dy, *_: conv_ops.channel_sum(dy),
-)
-_conv_transpose = pair(
-    conv_ops.conv_transpose,
-    lambda dy, y, x, weight, bias, *rest: conv_ops.conv_transpose_backward_input(dy, weight, x.shape, *rest[:-1]),
-    lambda dy, y, x, weight, bias, *rest: conv_ops.conv_transpose_backward_weight(dy, x, weight.shape, *rest[:-1]),
-    lambda dy, *_: conv_ops.channel_sum(dy),
-)
-_max_pool = pair(
-    pool_ops.max_pool, lambda dy, y, x, *geometry: pool_ops.max_pool_backward(dy, y[1], x.shape, *geometry), outputs=1
-)
-_sum_pool = pair(pool_ops.sum_pool, lambda dy, y, x, *geometry: pool_ops.sum_pool_backward(dy, x.shape, *geometry))
-_avg_pool = pair(pool_ops.avg_pool, lambda dy, y, x, *geometry: pool_ops.avg_pool_backward(dy, x.shape, *geometry))
-_adaptive_avg_pool = pair(
-    resample_ops.adaptive_avg_pool, lambda dy, y, x, size: resample_ops.adaptive_avg_pool_backward(dy, x.shape)
-)
-resample = pair(resample_ops.resample, lambda dy, y, x, stencils: resample_ops.resample_backward(dy, stencils))
 
 
 def _geometry(rank: int, stride: Any, padding: Any, dilation: Any) -> tuple[Sizes, Padding, Sizes]:
@@ -62,7 +39,7 @@ def conv(
     require(x.shape[1] == weight.shape[1] * groups, "conv", "weight (O, C / groups, ...)", x=x, weight=weight)
     geometry = _geometry(x.ndim - 2, stride, padding, dilation)
     _check_windows("conv", x, weight.shape[2:], *geometry)
-    return _conv(x, weight, optional("conv", "bias", bias, weight.shape[:1], weight), *geometry, int(groups))
+    return conv_ops.conv(x, weight, optional("conv", "bias", bias, weight.shape[:1], weight), *geometry, int(groups))
 
 
 def conv_transpose(
@@ -83,7 +60,7 @@ def conv_transpose(
     size = conv_ops.transposed_size(x.shape[2:], weight.shape[2:], *geometry, extra)
     require(min(size) > 0, "conv_transpose", "padding that leaves some output", x=x, weight=weight)
     bias = optional("conv_transpose", "bias", bias, (weight.shape[1] * groups,), weight)
-    return _conv_transpose(x, weight, bias, *geometry, int(groups), extra)
+    return conv_ops.conv_transpose(x, weight, bias, *geometry, int(groups), extra)
 
 
 def _windows(function: str, x: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> Any:
@@ -101,7 +78,7 @@ def max_pool(
 ) -> Any:
     """The largest entry of each window. `stride` defaults to the kernel."""
     x = array_like(x)
-    return _max_pool(x, *_windows("max_pool", x, kernel_size, stride, padding, dilation, ceil_mode))
+    return pool_ops.max_pool(x, *_windows("max_pool", x, kernel_size, stride, padding, dilation, ceil_mode))[0]
 
 
 def sum_pool(
@@ -109,7 +86,7 @@ def sum_pool(
 ) -> Any:
     """The sum of each window."""
     x = floats(x)
-    return _sum_pool(x, *_windows("sum_pool", x, kernel_size, stride, padding, dilation, ceil_mode))
+    return pool_ops.sum_pool(x, *_windows("sum_pool", x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
 def avg_pool(
@@ -124,11 +101,11 @@ def avg_pool(
     """The mean of each window. Padding counts as zeros, unless `count_include_pad` is False."""
     x = floats(x)
     geometry = _windows("avg_pool", x, kernel_size, stride, padding, dilation, ceil_mode)
-    return _avg_pool(x, *geometry, each_side(padding if count_include_pad else 0, x.ndim - 2))
+    return pool_ops.avg_pool(x, *geometry, each_side(padding if count_include_pad else 0, x.ndim - 2))
 
 
 def adaptive_avg_pool(x: Any, output_size: Any) -> Any:
     """The means of `output_size` nearly equal bins along each spatial axis."""
     x = floats(x)
     require(x.ndim > 2 and 0 not in x.shape[2:], "adaptive_avg_pool", "x (B, C, *spatial), not empty", x=x)
-    return _adaptive_avg_pool(x, each_axis("output_size", output_size, x.ndim - 2))
+    return resample_ops.adaptive_avg_pool(x, each_axis("output_size", output_size, x.ndim - 2))

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import functional as F
-from minigrad.autodiff.tensor import value
+from minigrad.autodiff.graph import value
 from minigrad.backend.arrays import Array
 from minigrad.errors import UnsupportedError
 from minigrad.onnx.exporter.graph import LOWERINGS, Graph, lowers
@@ -16,7 +15,7 @@ from minigrad.onnx.exporter.graph import LOWERINGS, Graph, lowers
 _ANGLES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _SAME_DTYPE = {
     **{name: name.capitalize() for name in ("sqrt", "exp", "log", "sign", "reciprocal", "add", "erf")},
-    **{name: name.capitalize() for name in (*_ANGLES, "relu", "sigmoid", "selu", "mish", "gelu")},
+    **{name: name.capitalize() for name in (*_ANGLES, "relu", "sigmoid", "mish", "gelu")},
     **{f"arc{name}": f"A{name}" for name in _ANGLES},
     **{f"logical_{name}": name.capitalize() for name in ("and", "or", "xor", "not")},
     **{f"bitwise_{name}": f"Bitwise{name.capitalize()}" for name in ("and", "or", "xor")},
@@ -80,6 +79,7 @@ LOWERINGS.update(
     gelu_tanh=partial(_same_dtype, "Gelu", approximate="tanh"),
     hardsigmoid=partial(_same_dtype, "HardSigmoid", alpha=1 / 6),
     leaky_relu=lambda graph, y, x, slope: graph.node("LeakyRelu", x, alpha=slope),
+    selu=lambda graph, y, x, alpha, scale: graph.node("Selu", x, alpha=alpha, gamma=scale),
     elu=lambda graph, y, x, alpha: graph.node("Elu", x, alpha=alpha),
     softmax=lambda graph, y, x, axis: graph.node("Softmax", x, axis=axis),
     log_softmax=lambda graph, y, x, axis: graph.node("LogSoftmax", x, axis=axis),
@@ -159,11 +159,6 @@ def _logaddexp(a: Any, b: Any) -> Any:
     return np.maximum(a, b) + np.log1p(np.exp(np.where(a == b, 0, -abs(a - b))))
 
 
-def _glu(x: Any, axis: int) -> Any:
-    a, b = np.split(x, 2, axis)
-    return a * F.sigmoid(b)
-
-
 _SPELLED: dict[str, Callable[..., Any]] = {
     "positive": lambda x: x,
     "square": lambda x: x * x,
@@ -185,7 +180,6 @@ _SPELLED: dict[str, Callable[..., Any]] = {
     "fmax": lambda a, b: np.where((a > b) | np.isnan(b), a, b),
     "fmin": lambda a, b: np.where((a < b) | np.isnan(b), a, b),
     "relu6": lambda x: np.clip(x, 0, 6),
-    "silu": lambda x: x * F.sigmoid(x),
 }
 
 
@@ -199,6 +193,6 @@ LOWERINGS.update(
     isfinite=lambda graph, y, x: ~(np.isnan(x) | np.isinf(x)),
     signbit=lambda graph, y, x: _signbit(x),
     stop_gradient=lambda graph, y, x: x,
-    glu=lambda graph, y, x, axis: _glu(x, axis),
+    identity=lambda graph, y, x: x,
     root=lambda graph, y, x, p: np.sqrt(x) if p == 2 else x ** (1 / p),
 )

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.tensor import FOLLOWED, Tensor, value
+from minigrad.autodiff.graph import FOLLOWED, value
+from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import Array, to_numpy
 from minigrad.errors import UnsupportedError
 from minigrad.onnx.exporter.graph import LOWERINGS, Graph, int64, lowers

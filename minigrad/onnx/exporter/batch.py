@@ -13,7 +13,7 @@ import numpy as np
 
 from minigrad.backend.arrays import Array
 from minigrad.errors import UnsupportedError
-from minigrad.onnx.exporter.graph import Graph, Node, int64
+from minigrad.onnx.exporter.graph import Graph, OnnxNode, int64
 
 _ADVICE = "Write it for a whole batch at once and without `.data`, or pass batch_axes=None to fix the batch size."
 
@@ -65,7 +65,7 @@ class _Rules:
         name, axis = self.batch_input
         return self.graph.node("Gather", self.graph.node("Shape", name), np.int64(axis))
 
-    def leave_to_reshape(self, name: str, values: list[Array], users: list[Node]) -> bool:
+    def leave_to_reshape(self, name: str, values: list[Array], users: list[OnnxNode]) -> bool:
         """Where only one size of a Reshape changes, −1 says it all."""
         if any(node.operator != "Reshape" or node.inputs[1] != name or node.attributes for node in users):
             return False

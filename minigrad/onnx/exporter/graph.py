@@ -1,4 +1,4 @@
-"""An ONNX graph in the making, out of the steps on a tape."""
+"""An ONNX graph in the making, out of the nodes on a tape."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -6,19 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autodiff.tensor import FOLLOWED, Step, Tensor, made, value
+from minigrad.autodiff.graph import FOLLOWED, Node, value
+from minigrad.autodiff.recording import OpNode, Pair
+from minigrad.autodiff.tensor import Tensor, made
 from minigrad.backend.arrays import Array, to_numpy
-from minigrad.errors import MinigradError, UnsupportedError
+from minigrad.core.trees import leaves
+from minigrad.errors import UnsupportedError
+from minigrad.ops.op import Op
 
 OPSET, IR_VERSION = 20, 9
 
-# By the name of a pair: `lower(graph, y, *args)` gets one of the step's outputs as an array, and its arguments as they
-# were given. It returns, for each output, the name of a value in the graph, or a Tensor made of simpler steps.
+# By the name of an op: `lower(graph, y, *args)` gets the op's first output as an array, and its arguments as they
+# were given. It returns, for each output, the name of a value in the graph, or a Tensor made of simpler ops.
 LOWERINGS: dict[str, Callable[..., Any]] = {}
 
 
 def lowers(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Write the steps of these names with the decorated function."""
+    """Write the ops of these names with the decorated function."""
 
     def register(lower: Callable[..., Any]) -> Callable[..., Any]:
         LOWERINGS.update(dict.fromkeys(names, lower))
@@ -27,7 +31,7 @@ def lowers(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-class Node(NamedTuple):
+class OnnxNode(NamedTuple):
     operator: str
     inputs: list[str]
     outputs: list[str]
@@ -38,12 +42,14 @@ class Graph:
     """Nodes and constants, named in the order in which they were made: equal programs give equal names."""
 
     def __init__(self, paths: dict[int, str], reserved: Iterable[str]) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[OnnxNode] = []
         self.constants: dict[str, Array] = {}
-        self.bytes_seen = 0  # in the outputs of the steps: what following the model took
+        self.bytes_seen = 0  # in the outputs of the ops: what following the model took
+        self.momenta: dict[int, float] = {}  # of the model's BatchNorms, by the id of the running mean
+        self._opened: list[Any] = []  # the ops that are being written as simpler ones
         self._paths = paths  # of the model's own arrays, by id
         self._taken = {*reserved, *paths.values()}
-        self._names: dict[Any, str] = {}  # by input Tensor, or by (step, slot)
+        self._names: dict[Any, str] = {}  # by input Tensor, or by (node, slot)
         self._arrays: dict[int, tuple[Any, str]] = {}  # by id; holding the array keeps its id from being used again
 
     def node(self, operator: str, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
@@ -52,17 +58,19 @@ class Graph:
         while given and not given[-1]:
             given.pop()
         names = [self._fresh(operator.lower()) for _ in range(outputs or 1)]
-        self.nodes.append(Node(operator, given, names, attributes))
+        self.nodes.append(OnnxNode(operator, given, names, attributes))
         return names[0] if outputs is None else tuple(names)
 
     def name(self, x: Any) -> str:
         """The name of a value, after adding all that it takes to compute it."""
         if isinstance(x, str):
             return x
-        if isinstance(x, Tensor) and x.step is not None:
-            for step, y in _steps_behind(x, self._names):
-                self._lower(step, y)
-            return self._names[x.step, x.slot]
+        if isinstance(x, Tensor) and x.node is not None:
+            for node in _nodes_behind(x, self._names):
+                self._lower(node)
+            if (x.node, x.slot) not in self._names:  # a result that the op saves for its backward, and ONNX's does not
+                self._names[x.node, x.slot] = self.name(_through_reference(x.node)[x.slot])  # type: ignore[arg-type]
+            return self._names[x.node, x.slot]
         if isinstance(x, Tensor) and x in self._names:
             return self._names[x]
         array = value(x)
@@ -94,7 +102,7 @@ class Graph:
     def finish(self, outputs: dict[str, Any]) -> None:
         """End with one node for each output, which gives it its name, and let go of the tape."""
         sources = {name: self.name(x) for name, x in outputs.items()}
-        self.nodes += [Node("Identity", [source], [name], {}) for name, source in sources.items()]
+        self.nodes += [OnnxNode("Identity", [source], [name], {}) for name, source in sources.items()]
         self._names.clear()
         self._arrays.clear()
 
@@ -105,39 +113,50 @@ class Graph:
         self._taken.add(name)
         return name
 
-    def _lower(self, step: Step, y: Array) -> None:
-        forward = step.maker.forward
+    def _lower(self, node: Any) -> None:
+        """An op that ONNX has no operator for is written as the simpler ops that its reference runs."""
+        y = value(leaves(node.y)[0])
         self.bytes_seen += y.nbytes
-        if isinstance(forward, np.ufunc) and forward.__name__ in LOWERINGS:
-            results = LOWERINGS[forward.__name__](self, y, *step.args)
-        elif not (getattr(forward, "__module__", None) or "").startswith(("minigrad.", "numpy")):
-            results = _through_forward(step)
-        elif step.name in LOWERINGS and not isinstance(forward, np.ufunc):
-            results = LOWERINGS[step.name](self, y, *step.args)
+        if not isinstance(node, OpNode):  # a module inside a gradient that the model takes: its ops were recorded too
+            results = leaves(node.y)
+        elif node.name in LOWERINGS and not _is_foreign(node.maker):
+            results = LOWERINGS[node.name](self, y, *node.args)
+        elif node.maker in self._opened:
+            raise UnsupportedError(f"ONNX has no operator for {node.name}.")
         else:
-            raise UnsupportedError(f"ONNX has no operator for {step.name}.")
-        for slot, result in enumerate(results[: step.outputs] if isinstance(results, tuple | list) else [results]):
-            self._names[step, slot] = self.name(result)
+            results = _through_reference(node)
+        self._opened.append(node.maker)
+        for slot, result in enumerate(results if isinstance(results, tuple | list) else [results]):
+            if result is not None:
+                self._names[node, slot] = self.name(result)
+        self._opened.pop()
 
 
-def _through_forward(step: Step) -> Any:
-    """A user's own pair is exported by following its forward."""
+def _is_foreign(op: Op) -> bool:
+    """Whether it is a user's, and so need not be what its name says."""
+    home = getattr(op.reference, "__module__", None) or "numpy"
+    return isinstance(op, Pair) or not home.startswith(("minigrad.", "numpy"))
+
+
+def _through_reference(node: OpNode) -> Any:
     try:
-        return step.maker.forward(*step.args)
-    except (MinigradError, TypeError, ValueError, AttributeError) as error:
-        raise UnsupportedError(f"The forward of the pair {step.name!r} cannot run on Tensors. {error}") from error
+        return node.maker.reference(*node.args)
+    except Exception as error:  # code that cannot take Tensors may fail in any way
+        raise UnsupportedError(
+            f"ONNX has no operator for {node.name}, and the forward of {node.name!r} cannot run on Tensors. {error}"
+        ) from error
 
 
-def _steps_behind(x: Tensor, done: dict[Any, str]) -> list[tuple[Step, Array]]:
-    """The steps that `x` needs and the graph lacks, oldest first, each with one of its outputs."""
-    found: dict[Step, Array] = {}
+def _nodes_behind(x: Tensor, done: dict[Any, str]) -> list[Node]:
+    """The nodes that `x` needs and the graph lacks, oldest first."""
+    found: set[Node] = set()
     stack = [x]
     while stack:
         tensor = stack.pop()
-        if tensor.step is not None and tensor.step not in found and (tensor.step, 0) not in done:
-            found[tensor.step] = tensor.data
+        if tensor.node is not None and tensor.node not in found and (tensor.node, 0) not in done:
+            found.add(tensor.node)
             stack.extend(tensor.parents)
-    return sorted(found.items(), key=lambda item: item[0].time)
+    return sorted(found, key=lambda node: node.time)
 
 
 def int64(values: Any) -> Array:

@@ -1,4 +1,4 @@
-"""The steps of `autodiff.functional` that ONNX has operators of its own for: dense, convolution, pooling, norms."""
+"""The ops that ONNX has operators of its own for: dense, convolution, pooling, norms."""
 
 from collections.abc import Sequence
 from math import prod
@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import functional as F
-from minigrad.autodiff.functional.sequences import attention_weights
-from minigrad.autodiff.functional.spatial import resample
-from minigrad.autodiff.indexing import border
-from minigrad.autodiff.tensor import FOLLOWED, Tensor, value
+from minigrad.autodiff.graph import FOLLOWED, value
+from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import Array, to_numpy
 from minigrad.onnx.exporter.graph import Graph, int64, lowers
 from minigrad.ops import pool
 from minigrad.ops.channels import other_axes, per_channel
-from minigrad.ops.resample import Stencil, averaging
+from minigrad.ops.pad import pad
+from minigrad.ops.resample import Stencil, averaging, copying, linear, resample
 from minigrad.ops.windows import Padding, Sizes
 
 
@@ -47,13 +46,13 @@ def _conv_transpose(graph: Graph, y: Array, x: Any, weight: Any, bias: Any, *geo
     # Runtimes refuse an output padding as long as the stride. So take the whole output, and crop or extend it.
     whole = F.conv_transpose(x, weight, None, stride, groups=groups, dilation=dilation)
     sides = tuple((-before, more - after) for (before, after), more in zip(padding, extra, strict=True))
-    return _affine(border(whole, sides, "constant", 0), None, bias)
+    return _affine(pad(whole, sides, "constant", 0), None, bias)
 
 
 def _pool(graph: Graph, operator: str, x: Any, fill: float, geometry: Sequence[Any], **attributes: Any) -> str:
     kernel, stride, padding, dilation = geometry
     if _outreaches(kernel, padding):
-        x, padding = border(x, padding, "constant", fill), ((0, 0),) * len(kernel)
+        x, padding = pad(x, padding, "constant", fill), ((0, 0),) * len(kernel)
     return graph.node(operator, x, **_window(kernel, stride, padding, dilation), **attributes)
 
 
@@ -91,9 +90,38 @@ def _adaptive_avg_pool(graph: Graph, y: Array, x: Any, size: Sizes) -> Any:
     return resample(x, list(map(averaging, x.shape[2:], size))) if left_over.any() else F.avg_pool(x, kernel)
 
 
+_RESIZES: list[tuple[Any, dict[str, Any]]] = [
+    (
+        lambda inputs, outputs: copying(inputs, np.arange(inputs).repeat(outputs // inputs)),
+        {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
+    ),
+    (
+        lambda inputs, outputs: linear(inputs, outputs, inputs / outputs, False),
+        {"mode": "linear", "coordinate_transformation_mode": "half_pixel"},
+    ),
+    (
+        lambda inputs, outputs: linear(inputs, outputs, inputs / outputs, True),
+        {"mode": "linear", "coordinate_transformation_mode": "align_corners"},
+    ),
+]
+
+
+def _is_enlarging(stencil: Stencil, kind: Any) -> bool:
+    if not stencil.inputs or not stencil.outputs or stencil.outputs % stencil.inputs:
+        return False
+    other = kind(stencil.inputs, stencil.outputs)
+    same = np.array_equal(stencil.targets, other.targets) and np.array_equal(stencil.sources, other.sources)
+    return same and np.allclose(stencil.weights, other.weights, rtol=0, atol=1e-9)
+
+
 @lowers("resample")
 def _resample(graph: Graph, y: Array, x: Any, stencils: Sequence[Stencil]) -> Any:
-    """Each round of a stencil is one gather, times its weights."""
+    """Enlarging by whole factors is ONNX's Resize. Other sizes are gathered: runtimes round in their own ways."""
+    if len(stencils) == x.ndim - 2:
+        for kind, attributes in _RESIZES:
+            if all(_is_enlarging(stencil, kind) for stencil in stencils):
+                scales = np.array([1, 1, *(stencil.outputs / stencil.inputs for stencil in stencils)], np.float32)
+                return graph.node("Resize", x, None, scales, **attributes)
     for axis, stencil in enumerate(stencils, x.ndim - len(stencils)):
         terms = []
         for targets, sources, weights in stencil.rounds:
@@ -105,12 +133,6 @@ def _resample(graph: Graph, y: Array, x: Any, stencils: Sequence[Stencil]) -> An
             )
         x = sum(terms[1:], terms[0])
     return x
-
-
-@lowers("resize")
-def _resize(graph: Graph, y: Array, x: Any, stencils: Any, attributes: dict[str, Any]) -> str:
-    scales = np.array([1, 1, *(stencil.outputs / stencil.inputs for stencil in stencils)], np.float32)
-    return graph.node("Resize", x, None, scales, **attributes)
 
 
 def _or_filled(array: Any, size: int, fill: float, like: Array) -> Any:
@@ -134,30 +156,36 @@ def _rms_norm(graph: Graph, y: Array, x: Any, weight: Any, eps: float) -> Any:
 
 
 @lowers("group_norm")
-def _group_norm(graph: Graph, y: Array, x: Any, weight: Any, bias: Any, groups: int, eps: float) -> Any:
+def _group_norm(graph: Graph, y: Array, x: Any, groups: int, weight: Any, bias: Any, eps: float) -> Any:
     if groups == y.shape[1] and y.ndim > 2:
         affine = _or_filled(weight, groups, 1, y), _or_filled(bias, groups, 0, y)
         return graph.node("InstanceNormalization", x, *affine, epsilon=eps)
     return _affine(F.instance_norm(x.reshape(len(y), groups, -1), eps=eps).reshape(y.shape), weight, bias)
 
 
-@lowers("batch_norm", "running_batch_norm")
-def _batch_norm(
-    graph: Graph, y: Array, x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *settings: float
-) -> Any:
-    eps, *momentum = settings
+@lowers("normalize_channels")
+def _batch_norm(graph: Graph, y: Array, x: Any, weight: Any, bias: Any, mean: Any, variance: Any, eps: float) -> Any:
     if mean is None:
         centred = x - x.mean(other_axes(y), keepdims=True)
         return _affine(centred / np.sqrt((centred * centred).mean(other_axes(y), keepdims=True) + eps), weight, bias)
     affine = _or_filled(weight, y.shape[1], 1, y), _or_filled(bias, y.shape[1], 0, y)
     # ONNX's momentum weights the old statistic, and ours the new one.
-    kept = 1 - momentum[0] if momentum else 0.9
+    kept = 1 - graph.momenta.get(id(value(mean)), 0.1)
     return graph.node("BatchNormalization", x, *affine, mean, variance, epsilon=eps, momentum=kept)
 
 
 @lowers("attention")
 def _attention(graph: Graph, y: Array, q: Any, k: Any, v: Any, mask: Any, causal: bool, scale: float, *_: Any) -> Any:
-    return F.matmul(attention_weights(q, k, mask, causal, scale), v)
+    scores = F.matmul(q * scale, k.swapaxes(2, 3))
+    queries, keys = scores.shape[2:]
+    if mask is not None:
+        scores = scores + mask
+    if causal:
+        scores = np.where(np.tri(queries, keys, keys - queries, dtype=bool), scores, -np.inf)
+    if mask is None and not (causal and queries > keys):
+        return F.matmul(F.softmax(scores), v)
+    blind = scores.max(-1, keepdims=True) == -np.inf
+    return F.matmul(np.where(blind, 0, F.softmax(np.where(blind, 0, scores))), v)
 
 
 @lowers("reverse_steps")

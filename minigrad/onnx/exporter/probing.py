@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad.autodiff.graph import value
 from minigrad.autodiff.tape import run_on
-from minigrad.autodiff.tensor import Tensor, value
+from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import Array, beside, to_numpy
 from minigrad.core.module import Module, walk
 from minigrad.core.parameter import Owned
 from minigrad.core.trees import leaves, map_leaves
-from minigrad.errors import ConfigError, InputTypeError, MinigradError, UnsupportedError
+from minigrad.errors import ConfigError, InputTypeError, UnsupportedError
+from minigrad.nn.batch_norm import ChannelNorm
 from minigrad.onnx.exporter.batch import check_same_nodes
 from minigrad.onnx.exporter.following import Follower, agree
 from minigrad.onnx.exporter.graph import Graph
@@ -74,6 +76,8 @@ class Prober:
         self.names = port_names(input_names, "input", len(given))
         owned = [(path, member) for path, member in walk(model) if isinstance(member, Owned)]
         self.paths = {id(member.data): path for path, member in reversed(owned)}
+        norms = [norm for _, norm in walk(model) if isinstance(norm, ChannelNorm) and norm.track_running_stats]
+        self.momenta = {id(norm.running_mean.data): norm.momentum for norm in norms if norm.momentum is not None}
         self.like = owned[0][1].data if owned else given[0]
         self.rng = np.random.default_rng(0)
         self.bytes_per_row, self.failure = 1, ""
@@ -153,14 +157,10 @@ class Prober:
         x = self._input(
             [graph.tensor(name, beside(array, self.like)) for name, array in zip(self.names, arrays, strict=True)]
         )
-        try:
-            y = run_on(Follower(), self.model, x)
-        except MinigradError:
-            raise
-        except (TypeError, ValueError, IndexError, AttributeError) as error:
-            raise UnsupportedError(f"It runs on arrays, but not on Tensors: {error}") from error
+        graph.momenta = self.momenta
+        y = run_on(Follower(), self.model, x)
         if expected is not None and not agree(y, expected):
-            raise UnsupportedError("Its `forward` gives other numbers than its steps on the tape. Is it random?")
+            raise UnsupportedError("Its `forward` gives other numbers than its ops on the tape. Is it random?")
         results = [leaf for leaf in leaves(y) if leaf is not None]
         named = dict(zip(port_names(self.output_names, "output", len(results)), results, strict=True))
         outputs = [Port(name, to_numpy(value(result)).dtype, np.shape(result)) for name, result in named.items()]

@@ -10,7 +10,7 @@ from minigrad import random
 from minigrad.core.module import Module
 from minigrad.errors import ConfigError, InputTypeError, UnsupportedError, import_extra
 from minigrad.onnx.exporter.batch import generalize
-from minigrad.onnx.exporter.graph import IR_VERSION, OPSET, Graph, Node
+from minigrad.onnx.exporter.graph import IR_VERSION, OPSET, Graph, OnnxNode
 from minigrad.onnx.exporter.probing import Port, Probe, Prober
 from minigrad.records.atomic import PathLike, as_path, write_atomic
 
@@ -78,7 +78,7 @@ def _output(probes: Sequence[Probe], position: int) -> Port:
     return probes[0].outputs[position]._replace(shape=shape)
 
 
-def _tidied(graph: Graph, outputs: Sequence[Port], paths: set[str]) -> list[Node]:
+def _tidied(graph: Graph, outputs: Sequence[Port], paths: set[str]) -> list[OnnxNode]:
     """The nodes that an output needs, with one name for small constants that are equal."""
     first: dict[Any, str] = {}
     merged = {
@@ -94,7 +94,7 @@ def _tidied(graph: Graph, outputs: Sequence[Port], paths: set[str]) -> list[Node
     return _without_renaming(kept[::-1], len(outputs))
 
 
-def _without_renaming(nodes: list[Node], outputs: int) -> list[Node]:
+def _without_renaming(nodes: list[OnnxNode], outputs: int) -> list[OnnxNode]:
     """The last nodes only give the outputs their names. Where it can, the node that computes one takes the name."""
     computed = {name for node in nodes for name in node.outputs}
     names = {node.inputs[0]: node.outputs[0] for node in nodes[-outputs:] if node.inputs[0] in computed}
@@ -111,7 +111,7 @@ def _model_proto(onnx: Any, title: str, graph: Graph, inputs: list[Port], output
     def described(port: Port) -> Any:
         return helper.make_tensor_value_info(port.name, helper.np_dtype_to_tensor_dtype(port.dtype), port.shape)
 
-    def written(node: Node) -> Any:
+    def written(node: OnnxNode) -> Any:
         attributes = {
             key: helper.np_dtype_to_tensor_dtype(setting) if isinstance(setting, np.dtype) else setting
             for key, setting in node.attributes.items()

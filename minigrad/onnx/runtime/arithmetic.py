@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from minigrad.autodiff import functional as F
-from minigrad.autodiff.tensor import value
+from minigrad.autodiff.graph import value
 from minigrad.onnx.runtime.common import DType, Number, Numbers, indices_along, library
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from minigrad.autodiff.tensor import value
+from minigrad.autodiff.graph import value
 from minigrad.backend.arrays import Array, asarray, beside, to_numpy, xp
 from minigrad.core.module import Module, walk
 from minigrad.core.operand import Operand

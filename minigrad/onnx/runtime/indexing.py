@@ -6,7 +6,7 @@ import numpy as np
 
 from minigrad.autodiff import functional as F
 from minigrad.autodiff.elementwise import array_like
-from minigrad.autodiff.tensor import value
+from minigrad.autodiff.graph import value
 from minigrad.errors import ShapeError
 from minigrad.onnx.runtime.common import Fixed, Number, along, host, indices_along, library, near
 from minigrad.ops.indexing import along_axis

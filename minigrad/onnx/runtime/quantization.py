@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.tensor import value
+from minigrad.autodiff.graph import value
 from minigrad.onnx.runtime import arithmetic
 from minigrad.onnx.runtime.common import along
 

@@ -5,11 +5,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from minigrad.autodiff.functional.spatial import resample
 from minigrad.backend.arrays import Array
 from minigrad.errors import ShapeError
 from minigrad.onnx.runtime.common import Numbers, along, near
-from minigrad.ops.resample import Stencil
+from minigrad.ops.resample import Stencil, resample
 
 Transformation: TypeAlias = Literal[
     "half_pixel",

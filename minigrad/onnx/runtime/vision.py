@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from minigrad.autodiff import functional as F
-from minigrad.autodiff.tensor import value
+from minigrad.autodiff.graph import value
 from minigrad.backend.arrays import Array
 from minigrad.onnx.runtime.common import Fixed, Number, Numbers, along, host, indices_along, library, near, numbers
 from minigrad.onnx.runtime.resampling import cubic

@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad.autodiff import functional as F
 from minigrad.autodiff.functional.arguments import each_axis, each_side
-from minigrad.autodiff.tensor import value
+from minigrad.autodiff.graph import value
 from minigrad.onnx.runtime.common import Numbers, indices_along, library, near
 from minigrad.onnx.runtime.indexing import scatter_elements
 from minigrad.ops import pool

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from minigrad.backend.arrays import Array, all_on_numpy, xp
-from minigrad.backend.dispatch import op
 from minigrad.errors import ConfigError
+from minigrad.ops.op import op
 from minigrad.optim.rules.base import LibraryRule, Rule, State
 
 

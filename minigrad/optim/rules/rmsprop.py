@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from minigrad.backend.arrays import Array, all_on_numpy, xp
-from minigrad.backend.dispatch import op
 from minigrad.core.arguments import real_number
+from minigrad.ops.op import op
 from minigrad.optim.rules.base import LibraryRule, Rule, State, blend_into
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from minigrad.backend.arrays import Array, all_on_numpy, xp
-from minigrad.backend.dispatch import op
 from minigrad.core.arguments import real_number
 from minigrad.errors import ConfigError
+from minigrad.ops.op import op
 from minigrad.optim.rules.base import LibraryRule, Rule, State
 
 

@@ -10,7 +10,7 @@ from minigrad.core.parameter import Buffer, Parameter
 from minigrad.core.trees import Grads, flatten, unflatten
 from minigrad.errors import StateError
 from minigrad.metrics.running import as_float64
-from minigrad.ops.losses import reciprocal
+from minigrad.ops.softmax import reciprocal
 from minigrad.train.distributed import ProcessGroup
 from minigrad.train.step.functions import TrainOutput
 

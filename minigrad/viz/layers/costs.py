@@ -3,21 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from math import prod
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.tensor import Step, Tensor
-from minigrad.backend.arrays import on_gpu
+from minigrad.autodiff.recording import OpNode
+from minigrad.autodiff.tape import ModuleNode, Tape
+from minigrad.autodiff.tensor import Tensor
+from minigrad.backend.arrays import is_float, on_gpu
 from minigrad.core.module import Module, members
-from minigrad.core.trees import arrays_in
-from minigrad.nn.attention import MultiheadAttention
-from minigrad.nn.conv import Conv, ConvTranspose
-from minigrad.nn.linear import Linear
-from minigrad.nn.recurrent import Recurrent
+from minigrad.core.parameter import Owned
+from minigrad.core.trees import leaves, map_leaves
 from minigrad.nn.taped import Taped
-from minigrad.viz.layers.recording import Visit, taped_results
+from minigrad.viz.layers.recording import Visit, preserving_state, tape_tensors
 
 
 def flops(visit: Visit) -> int | None:
@@ -27,43 +25,28 @@ def flops(visit: Visit) -> int | None:
         return 0
     if hasattr(type(module), "flops"):
         return int(module.flops(visit.x, visit.y))  # type: ignore[attr-defined]
-    if isinstance(module, Linear | Conv):
-        return 2 * arrays_in(visit.y)[0].size * prod(module.weight.shape[1:])
-    if isinstance(module, ConvTranspose):
-        return 2 * prod(np.shape(visit.x)) * prod(module.weight.shape[1:])
-    if isinstance(module, Recurrent):
-        matrices = sum(weight.size for weight in module.parameters().values() if weight.ndim == 2)
-        return 2 * prod(arrays_in(visit.y)[0].shape[:2]) * matrices
-    if isinstance(module, MultiheadAttention):
-        return _attention_flops(module, visit)
     if isinstance(module, Taped):
-        return None if visit.trace is None else sum(map(_step_flops, taped_results(visit)))
-    if type(module).__module__.startswith("minigrad.nn."):
-        return 0
-    # A layer written by hand does its arithmetic out of sight. Only a matrix of its own suggests a product.
-    return None if any(getattr(member, "ndim", 0) > 1 for member in members(module).values()) else 0
+        return None if visit.trace is None else _declared_flops(visit.trace.y)
+    if visit.children and not any(isinstance(member, Owned) for member in members(module).values()):
+        return 0  # a container
+    try:
+        tape = Tape(training=False)
+        x = map_leaves(lambda leaf: tape.variable(leaf) if is_float(leaf) else leaf, visit.x)
+        with preserving_state(module):
+            counted = _declared_flops(tape.run(module, module.forward, x))
+    except Exception:  # a user's code may not run on Tensors
+        counted = 0
+    # A layer written by hand may do its arithmetic out of sight. Only a matrix of its own suggests a product.
+    has_matrix = any(getattr(member, "ndim", 0) > 1 for member in members(module).values())
+    in_library = [base.__module__.startswith("minigrad.nn.") for base in type(module).__mro__]
+    return counted if not has_matrix or in_library[0] or (counted and any(in_library)) else None
 
 
-def _attention_flops(module: MultiheadAttention, visit: Visit) -> int:
-    batch, queries, width = visit.y.shape
-    keys = np.shape(visit.x[1])[1] if isinstance(visit.x, tuple) and len(visit.x) > 2 else queries
-    projections = width * (queries * width + keys * ((module.kdim or width) + (module.vdim or width)))
-    return 2 * batch * (projections + 2 * queries * keys * width)
-
-
-def _step_flops(result: Tensor) -> int:
-    assert result.step is not None
-    name, args = result.step.name, result.step.args
-    if name in ("matmul", "linear"):
-        return 2 * result.size * args[0].shape[-1]
-    if name in ("conv", "conv_transpose"):
-        return 2 * (result if name == "conv" else args[0]).size * prod(args[1].shape[1:])
-    if name == "attention":
-        return 2 * (args[0].size + result.size) * args[1].shape[-2]
-    if name in ("rnn", "gru", "lstm"):
-        weight_ih, weight_hh = args[3:5] if name == "lstm" else args[2:4]
-        return 2 * prod(args[0].shape[:2]) * (weight_ih.size + weight_hh.size)
-    return 0
+def _declared_flops(results: Any) -> int:
+    """The sum of what the ops behind these Tensors declare."""
+    nodes = {tensor.node for tensor in tape_tensors(results)}
+    counted = [node for node in nodes if isinstance(node, OpNode) and node.maker.count_flops]
+    return sum(node.maker.count_flops(leaves(node.y)[0], *node.values) for node in counted)
 
 
 def trace_bytes(root: Visit) -> dict[Visit, int]:
@@ -114,18 +97,9 @@ def _contents(item: Any) -> list[Any]:
     if isinstance(item, tuple | list | dict):
         return list(item.values() if isinstance(item, dict) else item)
     if isinstance(item, Tensor):
-        return [item.data, item.step]
-    if isinstance(item, Step):
-        return [item.args, item.backward]
-    if isinstance(item, FunctionType):  # the tape keeps what a step's backward needs in its closure
-        return [value for cell in item.__closure__ or () for value in _in_cell(cell)]
+        return [item.data, item.node]
+    if isinstance(item, OpNode | ModuleNode):
+        return [item.args, item.y, getattr(item, "trace", None)]
     if is_dataclass(item) and not isinstance(item, type | Module):
         return [getattr(item, each.name) for each in fields(item)]
     return []
-
-
-def _in_cell(cell: Any) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:  # its variable was never assigned
-        return []

@@ -72,9 +72,9 @@ def _of_activations(visit: Visit, channels_first: bool) -> Iterator[tuple[str, s
     if isinstance(visit.module, nn.RNN):
         outputs.append((visit.module.nonlinearity, arrays_in(visit.y)[0]))
     for result in taped_results(visit):
-        assert result.step is not None
-        is_relu = result.op == "maximum" and any(np.isscalar(arg) and arg == 0 for arg in result.step.args)
-        outputs.append(("relu" if is_relu else result.step.name, result.data))
+        assert result.node is not None
+        is_relu = result.op == "maximum" and any(np.isscalar(arg) and arg == 0 for arg in result.node.args)
+        outputs.append(("relu" if is_relu else result.node.name, result.data))
 
     for name, output in outputs:
         if name in ("relu", "relu6") and output.size:

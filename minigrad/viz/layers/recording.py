@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from minigrad import random
 from minigrad.autodiff.tensor import Tensor
-from minigrad.core.inspection import Call, watch
+from minigrad.core.inspection import Call, Snapshot, watch
 from minigrad.core.module import Module
 from minigrad.core.trees import Grads, leaves
 from minigrad.errors import InputTypeError
@@ -57,18 +56,9 @@ def check_model(function: str, model: Any) -> None:
         raise InputTypeError(f"`{function}` takes a module first, but got {got}.")
 
 
-@contextmanager
-def preserving_state(model: Module) -> Iterator[None]:
+def preserving_state(model: Module) -> AbstractContextManager[None]:
     """Whatever the block does to the model's buffers and to the random stream is undone."""
-    buffers = [(buffer, buffer.data) for buffer in model.buffers().values()]
-    try:
-        for buffer, data in buffers:
-            buffer.data = data.copy()
-        with random.replay(random.get_state()):
-            yield
-    finally:
-        for buffer, data in buffers:
-            buffer.data = data
+    return Snapshot(model.buffers().values()).replay()
 
 
 def record(model: Module, x: Any, seed: Callable[[Any], Any] | None = None, traced: bool = True) -> Visit:
@@ -127,12 +117,12 @@ def tape_tensors(results: Any) -> list[Tensor]:
         new = [parent for parent in dict.fromkeys(waiting.pop().parents) if parent not in found]
         found |= dict.fromkeys(new)
         waiting += new
-    return sorted(found, key=lambda tensor: -1 if tensor.step is None else tensor.step.time)
+    return sorted(found, key=lambda tensor: -1 if tensor.node is None else tensor.node.time)
 
 
 def taped_results(visit: Visit) -> list[Tensor]:
-    """What an `nn.Taped` computed itself, outside its children: one Tensor for each step."""
+    """What an `nn.Taped` computed itself, outside its children: one Tensor for each node."""
     if not isinstance(visit.trace, TapedTrace):
         return []
-    steps = {tensor.step: tensor for tensor in tape_tensors(visit.trace.y)}
-    return [tensor for step, tensor in steps.items() if step is not None and not isinstance(step.maker, Module)]
+    nodes = {tensor.node: tensor for tensor in tape_tensors(visit.trace.y)}
+    return [tensor for node, tensor in nodes.items() if node is not None and not isinstance(node.maker, Module)]

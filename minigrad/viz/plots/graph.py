@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff.tensor import INPUT, PARAMETER, Tensor, backpropagate
+from minigrad.autodiff.graph import backpropagate
+from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import on_gpu, to_numpy, xp
 from minigrad.errors import ConfigError, InputTypeError, StateError
 from minigrad.viz.layers.recording import tape_tensors
@@ -63,10 +64,11 @@ def _read(result: Tensor, names: dict[int, str]) -> tuple[list[_Vertex], Edges]:
     tensors = tape_tensors(result)
     if len(tensors) > MOST_NODES:
         raise ConfigError(f"This graph has {len(tensors):,} Tensors, and at most {MOST_NODES} can be drawn legibly.")
-    if any(tensor.step is not None and tensor.step.backward is None for tensor in tensors):
+    if any(tensor.node is not None and not tensor.node.args for tensor in tensors):
         raise StateError("`backward` has freed this graph. Draw it before, or pass `backward` retain_graph=True.")
+    inputs = {tensor for tensor in tensors if tensor.node is None and tensor.sources}
     with np.errstate(all="ignore"):
-        grads = backpropagate([(result, xp(result.data).ones_like(result.data))], INPUT | PARAMETER, between=True)
+        grads = backpropagate([(result, xp(result.data).ones_like(result.data))], inputs, between=True)
 
     nodes: list[_Vertex] = []
     edges, index = [], {}
@@ -83,17 +85,17 @@ def _read(result: Tensor, names: dict[int, str]) -> tuple[list[_Vertex], Edges]:
         title = " = ".join(filter(None, [names.get(id(tensor)), tensor.op]))
         lines = [title or ("input" if tensor.sources else "constant"), f"value {_shown(tensor.data)}"]
         lines += [f"grad  {_shown(grads[tensor], shape=False)}"] if tensor in grads else []
-        nodes.append(_Vertex(lines, "#f1f3f5" if tensor.step else "#dcecf7" if tensor.sources else "#ffffff"))
+        nodes.append(_Vertex(lines, "#f1f3f5" if tensor.node else "#dcecf7" if tensor.sources else "#ffffff"))
     return nodes, edges
 
 
 def _operands(tensor: Tensor) -> list[Any]:
     """The inputs of its step, without settings such as an axis. A plain number counts as an input of a ufunc."""
-    if tensor.step is None:
+    if tensor.node is None:
         return []
-    arithmetic = isinstance(getattr(np, tensor.step.name, None), np.ufunc)
+    arithmetic = isinstance(getattr(np, tensor.node.name, None), np.ufunc)
     kinds = (Tensor, np.ndarray, int, float, np.number) if arithmetic else (Tensor, np.ndarray)
-    return [arg for arg in tensor.step.args if isinstance(arg, kinds) or on_gpu(arg)]
+    return [arg for arg in tensor.node.args if isinstance(arg, kinds) or on_gpu(arg)]
 
 
 def _shown(value: Any, shape: bool = True) -> str:

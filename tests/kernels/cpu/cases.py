@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 import minigrad.ops
-from minigrad.backend.dispatch import REFERENCES
 from minigrad.ops import attention, fused, norm, pool, recurrent, resample, softmax
+from minigrad.ops.op import OPS
 from minigrad.ops.windows import output_size
 
 for _family in pkgutil.iter_modules(minigrad.ops.__path__):  # an op is known once its file has been imported
@@ -18,7 +18,7 @@ importlib.import_module("minigrad.optim")  # the optimizers' ops stand beside th
 
 def reference(name, *args):
     with np.errstate(all="ignore"):
-        return REFERENCES[name](*args)
+        return OPS[name].reference(*args)
 
 
 def unary(d):
@@ -27,7 +27,7 @@ def unary(d):
 
 def unary_backward(name, d):
     x = d.data(*d.shape(), scale=3)
-    return d.array(*x.shape), d.laid_out(reference(name, x)) if fused.ACTIVATIONS[name][2] else x
+    return d.array(*x.shape), d.laid_out(reference(name, x)) if "y" in OPS[name].backwards[0].keeps else x
 
 
 def rectifier_backward(d):

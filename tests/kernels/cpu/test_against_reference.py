@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.backend.dispatch import REFERENCES
 from minigrad.kernels import host
 from minigrad.kernels.cpu import KERNELS
 from minigrad.kernels.cpu.runtime import memory
+from minigrad.ops.op import OPS
 from tests.kernels.cpu.cases import CASES, reference
 from tests.kernels.cpu.draw import Draw
 from tests.kernels.cpu.guarded import guarded_copy, guarded_empty
@@ -72,7 +72,7 @@ def assert_close(got, expected, where):
 def test_every_kernel_has_a_case_and_the_signature_of_its_op():
     assert set(KERNELS) == set(CASES)
     for name, kernel in KERNELS.items():
-        assert len(inspect.signature(kernel).parameters) == len(inspect.signature(REFERENCES[name]).parameters), name
+        assert len(inspect.signature(kernel).parameters) == len(inspect.signature(OPS[name].reference).parameters), name
 
 
 @pytest.mark.parametrize("name", CASES)

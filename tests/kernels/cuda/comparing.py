@@ -9,7 +9,8 @@ import numpy as np
 import minigrad as mg
 from minigrad import ops
 from minigrad.backend.arrays import on_gpu
-from minigrad.backend.dispatch import REFERENCES, kernels
+from minigrad.backend.kernels import kernels
+from minigrad.ops.op import OPS
 
 for _module in pkgutil.iter_modules(ops.__path__):
     importlib.import_module(f"minigrad.ops.{_module.name}")
@@ -44,7 +45,7 @@ def _upload(array):
 def reference(name, *args):
     """What the reference op gives on the host, in float32."""
     with mg.use_backend("numpy"), np.errstate(all="ignore"):
-        return REFERENCES[name](*args)
+        return OPS[name].reference(*args)
 
 
 def assert_same(got, wanted, tolerance):

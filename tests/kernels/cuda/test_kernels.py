@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.backend.dispatch import REFERENCES, kernels
+from minigrad.backend.kernels import kernels
+from minigrad.ops.op import OPS
 from tests.kernels.cuda.comparing import check, family, floats, reference
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -16,7 +17,7 @@ KEY = 0xFEDCBA98_FFFFFF80  # the low half wraps within the array
 
 
 def test_every_kernel_replaces_an_op():
-    assert kernels("cuda").keys() <= REFERENCES.keys()
+    assert kernels("cuda").keys() <= OPS.keys()
 
 
 @pytest.mark.parametrize("name", [*ACTIVATIONS, "erf"])

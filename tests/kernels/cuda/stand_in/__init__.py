@@ -18,7 +18,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from minigrad.backend import dispatch
+from minigrad.backend import kernels
 
 _set_aside = {}  # the modules that were imported on top of the stand-in, while it is not installed
 
@@ -41,7 +41,7 @@ def _swap(modules):
     names = [name for name in sys.modules if name == "cupy" or name.startswith("minigrad.kernels.cuda")]
     before = {name: sys.modules.pop(name) for name in names}
     sys.modules.update(modules)
-    dispatch.kernels.cache_clear()
+    kernels.kernels.cache_clear()
     return before
 
 

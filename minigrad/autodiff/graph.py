@@ -1,0 +1,143 @@
+"""The graph that the tape records, and the chain rule as a walk back through it."""
+
+import itertools
+from collections.abc import Container, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.backend.arrays import ArrayProxy, as_features, beside
+from minigrad.errors import ShapeError, StateError
+from minigrad.ops.linear import add
+from minigrad.ops.shapes import broadcast_backward, broadcasts
+
+# What a Tensor was computed from, as bits of its `sources`.
+LEAF = 1  # a Tensor that was made with requires_grad=True
+VARIABLE = 2  # an argument of `mg.grad`, or an input or a parameter of an `nn.Taped`
+FOLLOWED = 4  # the input of a program that is being written down: then comparisons and the like are recorded too
+DIFFERENTIATED = LEAF | VARIABLE
+
+clock = itertools.count()
+
+
+class Node:
+    """One recorded call of an op or a module. Its `args` are Tensors and constants."""
+
+    __slots__ = ("args", "maker", "name", "outputs", "time")
+
+    def __init__(self, name: str, maker: Any, args: Sequence[Any], outputs: int) -> None:
+        self.name, self.maker, self.args, self.outputs = name, maker, args, outputs
+        self.time = next(clock)
+
+    def backward(self, dys: list[Any], needs: list[bool], create_graph: bool) -> Sequence[Any]:
+        """A gradient or None for each argument, out of those of the outputs. `needs` says which anyone waits for.
+
+        It computes on arrays, or with `create_graph` on Tensors, so that the result can be differentiated again.
+        """
+        raise NotImplementedError
+
+    def free(self) -> None:
+        """Let go of all that was kept for `backward`."""
+        self.args = ()
+
+
+def backpropagate(
+    seeds: Sequence[tuple[Any, Any]],
+    variables: Container[Any] | None,
+    since: int = 0,
+    *,
+    create_graph: bool = False,
+    free: bool = False,
+    between: bool = False,
+) -> dict[Any, Any]:
+    """The chain rule: from pairs of a result and its gradient, the gradients of the Tensors in `variables`.
+
+    None stands for the Tensors that were made with requires_grad=True. No variable is older than the time `since`.
+    A node is younger than all that went into it. So if the youngest goes first, every use of its outputs has
+    already added its share.
+    """
+    nodes = _nodes_between([y for y, _ in seeds], variables, since)
+    found: dict[Any, Any] = {}
+    waiting: dict[Node, list[Any]] = {}
+
+    def receive(tensor: Any, grad: Any) -> None:
+        node = tensor.node
+        if between or _is_variable(tensor, variables):
+            found[tensor] = accumulate(found.get(tensor), grad)
+        if node in nodes:
+            dys = waiting.get(node) or waiting.setdefault(node, [None] * node.outputs)
+            dys[tensor.slot] = accumulate(dys[tensor.slot], grad)
+
+    for y, dy in seeds:
+        dy = as_features(dy if create_graph else value(dy), y.data)
+        if dy.shape != y.shape:
+            raise ShapeError(f"A gradient needs the shape of its output, {y.shape}, but got shape {dy.shape}.")
+        receive(y, dy)
+
+    while nodes:
+        node, needs = nodes.popitem()
+        if node in waiting:
+            grads = node.backward(waiting.pop(node), needs, create_graph)
+            for arg, need, grad in zip(node.args, needs, grads, strict=True):
+                if need and grad is not None:
+                    receive(arg, _fit(grad if create_graph else value(grad), arg.data, node))
+        if free:
+            node.free()
+    return found
+
+
+def _is_variable(tensor: Any, variables: Container[Any] | None) -> bool:
+    return tensor.node is None and bool(tensor.sources & LEAF) if variables is None else tensor in variables
+
+
+def _nodes_between(ys: list[Any], variables: Container[Any] | None, since: int) -> dict[Node, list[bool]]:
+    """The nodes that lead from a variable to one of `ys`, oldest first, each with the arguments by which they do."""
+    wanted = LEAF if variables is None else DIFFERENTIATED
+    reached: dict[int, Node] = {}
+    stack = list(ys)
+    while stack:
+        x = stack.pop()
+        node = x.node if isinstance(x, ArrayProxy) and x.sources & wanted else None  # type: ignore[attr-defined]
+        if node is not None and node.time >= since and node.time not in reached and not _is_variable(x, variables):
+            if not node.args:
+                raise StateError("An earlier `backward` has freed this graph. Pass it retain_graph=True.")
+            reached[node.time] = node
+            stack += node.args
+
+    nodes: dict[Node, list[bool]] = {}
+    for time in sorted(reached):
+        needs = [
+            isinstance(x, ArrayProxy) and x.sources & wanted > 0 and (x.node in nodes or _is_variable(x, variables))  # type: ignore[attr-defined]
+            for x in reached[time].args
+        ]
+        if True in needs:
+            nodes[reached[time]] = needs
+    return nodes
+
+
+def accumulate(total: Any, grad: Any) -> Any:
+    """The sum of two gradients of one array. None is zero."""
+    return grad if total is None else total if grad is None else as_array(add(total, grad))
+
+
+def _fit(grad: Any, x: Any, node: Node) -> Any:
+    """The gradient of `x` with its shape and dtype: this undoes NumPy's broadcasting and promotion for every op."""
+    if type(grad) is not type(x):
+        grad = beside(grad, x)
+    if grad.shape != x.shape:
+        if not broadcasts(x.shape, grad.shape):
+            raise ShapeError(f"The backward of {node.name} gave shape {grad.shape} for an input of shape {x.shape}.")
+        grad = broadcast_backward(grad, x.shape)
+    return grad if grad.dtype == x.dtype else grad.astype(x.dtype)
+
+
+def as_array(x: Any) -> Any:
+    """NumPy gives a scalar where a result has no axes. Ops expect an array."""
+    return np.asarray(x) if isinstance(x, (np.generic, float, int)) else x
+
+
+def value(x: Any) -> Any:
+    """The array inside a Tensor or a Parameter; anything else as it is."""
+    while isinstance(x, ArrayProxy):
+        x = x.data
+    return x
