@@ -27,6 +27,7 @@ from .simd.vectors import Vector, first, load, spread, store, where
 from .softmax import scale_by
 
 BLOCK = 48  # queries at a time; a whole number of tiles and of cache lines
+EXACT_LOGSUMEXP = 32.0  # up to here, its rounding changes a weight by 2e-6 at most
 _new_row = on_stack(FLOATS, BLOCK)
 
 
@@ -111,6 +112,15 @@ def _exponentiate(
     return peak, sums
 
 
+@inline
+def _correction(p: AttentionArgs, query: int, keys: int, scores: Floats, mask: Floats, shift: Vector) -> Vector:
+    """What makes exp(score − shift) sum to 1, where a huge logsumexp has rounded log(total) away."""
+    sums = spread(0)
+    for key in range(keys):
+        sums += exp(_score(p, scores, mask, key, query) - shift)
+    return spread(1) / where(sums == 0, 1, sums)
+
+
 @kernel
 def _forward(task: Task, p: AttentionArgs, y: Heads, logsumexp: Floats) -> None:
     blocks, peaks, sums = (p.queries + p.block - 1) // p.block, _new_row(), _new_row()
@@ -147,14 +157,18 @@ def _backward(
             rows = min(p.block, p.queries - top)
             keys, more = _seen(p, top + rows - 1), top + rows < p.queries
             q, dout, out = _at(p.q, head, p.heads, top), _at(dy, head, p.heads, top), _at(y, head, p.heads, top)
+            rounded = False
             for i in range(rows):
                 commons[i] = dot(dout + i * dy.row, out + i * y.row, p.value_size)
+                rounded |= abs(logsumexp[head * p.queries + top + i]) > EXACT_LOGSUMEXP
             _products(p, head, top, rows, keys, weights, mask)
             product(keys, rows, p.value_size, v, p.v.row, 1, dout, 1, dy.row, dscores, p.stride, nothing(), False)
             for i in range(0, rows, LANES):
                 shift, common = load(logsumexp + (head * p.queries + top + i), rows - i), load(commons + i, rows - i)
+                correction = _correction(p, top + i, keys, weights + i, mask + i, shift) if rounded else spread(1)
                 for key in range(keys):
-                    at, weight = key * p.stride + i, exp(_score(p, weights + i, mask + i, key, top + i) - shift)
+                    at = key * p.stride + i
+                    weight = exp(_score(p, weights + i, mask + i, key, top + i) - shift) * correction
                     used = weight * _kept(p, head, key, top + i) if p.draw.p else weight
                     store(weights + at, LANES, used)
                     store(dscores + at, LANES, (used * load(dscores + at, LANES) - weight * common) * p.scale)

@@ -72,9 +72,14 @@ extern "C" __global__ void attention_weights_backward(float* products, float* gr
         float* w = products + row * a.keys;
         float* dw = gradients + row * a.keys;
         i64 position = (first_row + row) * a.keys;
-        float total = 0.0f;
+        float weights = 0.0f, total = 0.0f;
         FOR_EACH_COLUMN(s, a.keys) {
             w[s] = expf(query.score(w[s], s) - logsumexp[row]);
+            weights += w[s];
+        }
+        weights = row_sum(weights);  // 1, unless a huge logsumexp has rounded log(total) away
+        FOR_EACH_COLUMN(s, a.keys) {
+            if (weights != 0.0f) w[s] /= weights;
             dw[s] *= dropout_factor(a.dropout, position + s);
             total += w[s] * dw[s];
         }

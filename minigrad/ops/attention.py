@@ -71,6 +71,9 @@ def attention_backward(
         dv: Any = 0
         for block, start in runs:
             weights = np.exp(_scores(q, k, mask, causal, scale, block) - logsumexp[block][..., None])
+            # Beside a huge peak, as under a mask of −1e9, logsumexp has rounded log(total) away.
+            total = weights.sum(-1, keepdims=True)
+            weights = weights / (total + (total == 0))
             dv = dv + _dropout(weights, dropout_p, dropout_key, start).swapaxes(2, 3) @ dy[block]
             dweights = _dropout(dy[block] @ v[heads].swapaxes(2, 3), dropout_p, dropout_key, start)
             # Softmax's gradient subtracts Σ dw · w over the S keys, which equals the shorter Σ dy · y.
