@@ -13,7 +13,10 @@ from minigrad.backend.arrays import as_features, beside, is_float, xp
 from minigrad.core.operand import Operand
 from minigrad.core.parameter import operand
 from minigrad.core.trees import leaves
+from minigrad.errors import InputTypeError
 from minigrad.ops import activations, arithmetic
+from minigrad.ops import complex as complex_ops
+from minigrad.ops.complex import is_complex
 
 
 def array_like(x: Any, *others: Any) -> Any:
@@ -46,10 +49,23 @@ for _ufunc, _op in arithmetic.UFUNCS.items():
 OVERRIDES.update(
     {new: OVERRIDES[old] for new, old in [(np.fabs, np.abs), (np.radians, np.deg2rad), (np.degrees, np.rad2deg)]}
 )
-OVERRIDES.update(dict.fromkeys((np.conjugate, np.real), OVERRIDES[np.positive]))
 OVERRIDES[np.fix] = OVERRIDES[np.trunc]
 
-OVERRIDES[np.tanh] = lambda x: activations.tanh(floats(x))
+OVERRIDES[np.tanh] = lambda x: (activations.tanh if x.dtype.kind == "f" else arithmetic.UFUNCS[np.tanh])(x)
+OVERRIDES[np.conjugate] = lambda x: complex_ops.conjugate(x) if is_complex(x) else np.positive(x)
+OVERRIDES[np.real] = lambda val: complex_ops.real(val) if is_complex(val) else val
+OVERRIDES[np.imag] = lambda val: complex_ops.imag(val) if is_complex(val) else np.zeros_like(val)
+
+
+@override(np.sign)
+def _sign(x: Any) -> Any:
+    return x / abs(where(x == 0, 1, x)) * (x != 0) if is_complex(x) else arithmetic.UFUNCS[np.sign](x)
+
+
+@override(np.angle)
+def _angle(z: Any, deg: bool = False) -> Any:
+    angle = np.arctan2(z.imag if is_complex(z) else 0, z.real)
+    return np.rad2deg(angle) if deg else angle
 
 
 def stop_gradient(x: Any) -> Any:
@@ -67,6 +83,8 @@ def floats(x: Any, like: Any = None) -> Any:
     x = operand(x)
     if not isinstance(x, Tensor):
         return as_features(x, value(like))
+    if is_complex(x):
+        raise InputTypeError(f"Expected an array of real numbers, but got a Tensor of dtype {x.dtype}.")
     return astype(x, like.dtype if like is not None else x.dtype if is_float(x) else np.float32)
 
 

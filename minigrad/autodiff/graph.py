@@ -128,12 +128,14 @@ def _fit(grad: Any, x: Any, node: Node) -> Any:
         if not broadcasts(x.shape, grad.shape):
             raise ShapeError(f"The backward of {node.name} gave shape {grad.shape} for an input of shape {x.shape}.")
         grad = broadcast_backward(grad, x.shape)
-    return grad if grad.dtype == x.dtype else grad.astype(x.dtype)
+    if grad.dtype == x.dtype:
+        return grad
+    return (grad if x.dtype.kind == "c" else grad.real).astype(x.dtype)
 
 
 def as_array(x: Any) -> Any:
     """NumPy gives a scalar where a result has no axes. Ops expect an array."""
-    return np.asarray(x) if isinstance(x, (np.generic, float, int)) else x
+    return np.asarray(x) if isinstance(x, (np.generic, float, int, complex)) else x
 
 
 def value(x: Any) -> Any:

@@ -16,6 +16,7 @@ from minigrad.autodiff.reductions import total
 from minigrad.autodiff.shapes import broadcast_to, expand_dims, reshape, stack, transpose
 from minigrad.errors import ConfigError, ShapeError, UnsupportedError
 from minigrad.ops import matrices as ops
+from minigrad.ops.complex import conj
 
 OVERRIDES.update({np.linalg.inv: ops.inverse, np.linalg.det: ops.determinant, np.linalg.cholesky: ops.cholesky})
 
@@ -79,8 +80,8 @@ def _cross(a: Any, b: Any) -> Any:
 
 OVERRIDES[np.inner] = lambda a, b: _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b
 OVERRIDES[np.outer] = lambda a, b: np.multiply(np.reshape(a, (-1, 1)), np.ravel(b))
-OVERRIDES[np.vdot] = lambda a, b: matmul(np.ravel(a), np.ravel(b))
-OVERRIDES[np.vecdot] = lambda a, b, axis=-1: total(np.moveaxis(a, axis, -1) * np.moveaxis(b, axis, -1), -1)
+OVERRIDES[np.vdot] = lambda a, b: matmul(conj(np.ravel(a)), np.ravel(b))
+OVERRIDES[np.vecdot] = lambda a, b, axis=-1: total(conj(np.moveaxis(a, axis, -1)) * np.moveaxis(b, axis, -1), -1)
 OVERRIDES.update({getattr(np.linalg, name): OVERRIDES[getattr(np, name)] for name in ("outer", "vecdot", "tensordot")})
 OVERRIDES[np.linalg.multi_dot] = lambda arrays: functools.reduce(matmul, arrays)
 

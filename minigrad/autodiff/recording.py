@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from minigrad.autodiff.graph import (
     DIFFERENTIATED,
     FOLLOWED,
@@ -56,8 +54,6 @@ def _tensors(y: Any, sources: int, node: Node | None, slot: int = 0) -> Any:
         raise UnsupportedError("An op used a Tensor or a Parameter that is not among its arguments. Pass it as one.")
     if is_float(y):
         return made(y, sources, node, slot)
-    if np.iscomplexobj(y):
-        raise UnsupportedError("The tape has no complex numbers.")
     return made(y, FOLLOWED, node, slot) if sources & FOLLOWED and y is not None else y
 
 
@@ -84,7 +80,8 @@ class OpNode(Node):
         main, saved = dys[:count], [None] * count + dys[count:]
         grads: Sequence[Any] = [None] * len(args)
         if any(dy is not None for dy in main):
-            dy = main[0] if self.maker.signature.outputs == 1 else tuple(filled(main, y[:count]))
+            given = filled(main, y[:count]) if self.maker.signature.fills_zeros else main
+            dy = main[0] if self.maker.signature.outputs == 1 else tuple(given)
             grads = self._declared(dy, y, args, needs, main)
         if any(dy is not None for dy in saved):
             grads = list(map(accumulate, grads, _through_reference(self.maker, args, saved, needs)))

@@ -92,11 +92,16 @@ def _position(name: str) -> Function:
 OVERRIDES.update({np.argmax: _position("argmax"), np.argmin: _position("argmin"), np.nonzero: _nonzero})
 
 
+def squared(x: Any) -> Any:
+    """|x|², without the corner that `abs` has at zero."""
+    return np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
+
+
 @override(np.var)
 def _var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     a = a if dtype is None else astype(a, dtype)
     count = prod(a.shape[i] for i in axes_of(a, axis))
-    return total(np.square(a - mean(a, axis, keepdims=True)), axis, keepdims=keepdims) / (count - ddof)
+    return total(squared(a - mean(a, axis, keepdims=True)), axis, keepdims=keepdims) / (count - ddof)
 
 
 @override(np.std)
@@ -177,8 +182,8 @@ def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float
     if abs(ord) == np.inf:
         return (largest if ord > 0 else smallest)(abs(x), axis, keepdims=keepdims)
     if ord in (0, 1):
-        return total(abs(x) if ord else abs(np.sign(x)), axis, keepdims=keepdims)
-    return ops.root(total(np.square(x) if ord == 2 else abs(x) ** ord, axis, keepdims=keepdims), ord)
+        return total(abs(x) if ord else abs(np.sign(abs(x))), axis, keepdims=keepdims)
+    return ops.root(total(squared(x) if ord == 2 else abs(x) ** ord, axis, keepdims=keepdims), ord)
 
 
 @override(np.argsort)
@@ -223,6 +228,8 @@ for _function in (np.isclose, np.allclose, np.array_equal, np.isin, np.searchsor
     OVERRIDES[_function] = _on_values(_function)
 OVERRIDES.update({np.flatnonzero: lambda a: _nonzero(reshape(a, -1))[0], np.argpartition: _on_values(np.argpartition)})
 OVERRIDES.update({np.isposinf: lambda x: x == np.inf, np.isneginf: lambda x: x == -np.inf})
-OVERRIDES.update({np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim, np.iscomplexobj: lambda x: False})
+OVERRIDES.update(
+    {np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim, np.iscomplexobj: lambda x: x.dtype.kind == "c"}
+)
 OVERRIDES[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
 OVERRIDES[np.result_type] = lambda *operands: np.result_type(*map(value, operands))

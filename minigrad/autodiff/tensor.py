@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from minigrad.autodiff.graph import DIFFERENTIATED, FOLLOWED, LEAF, Node, accumulate, as_array, backpropagate
 from minigrad.autodiff.overrides import OVERRIDES, run_override
-from minigrad.backend.arrays import Array, as_features, on_gpu, xp
+from minigrad.backend.arrays import Array, as_features, is_float, on_gpu, xp
 from minigrad.core.module import Module
 from minigrad.core.operand import CREATORS, Operand, create_beside, recorder
 from minigrad.errors import InputTypeError, ShapeError, StateError, UnsupportedError
@@ -38,11 +38,11 @@ class Tensor(Operand):
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         array = data if on_gpu(data) else np.asarray(data)
-        if array.dtype.kind not in "biuf":
-            raise InputTypeError(f"A Tensor holds real numbers, not {array.dtype}.")
-        if array.dtype.kind == "f" and not hasattr(data, "dtype"):
-            array = array.astype(np.float32)
-        self.data = as_features(array) if requires_grad else array
+        if array.dtype.kind not in "biufc":
+            raise InputTypeError(f"A Tensor holds complex or real numbers, not {array.dtype}.")
+        if is_float(array) and not hasattr(data, "dtype"):
+            array = array.astype(np.float32 if array.dtype.kind == "f" else np.complex64)
+        self.data = as_features(array) if requires_grad and not is_float(array) else array
         self.sources = LEAF if requires_grad else 0
         self.grad, self.node, self.slot = None, None, 0
 
@@ -70,6 +70,8 @@ class Tensor(Operand):
             raise StateError("This Tensor was computed from no Tensor with requires_grad=True, so it has no gradient.")
         if dy is None and self.size != 1:
             raise ShapeError(f"`backward()` needs one number, but got shape {self.shape}. Sum it, or pass `dy`.")
+        if dy is None and self.dtype.kind == "c":
+            raise InputTypeError("`backward()` needs a real number, not a complex one. Take its `real` or its `abs`.")
         seed = xp(self.data).ones_like(self.data) if dy is None else dy
         found = backpropagate([(self, seed)], None, free=not (retain_graph or retain_grads), between=retain_grads)
         for tensor, grad in found.items():

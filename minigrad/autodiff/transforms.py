@@ -31,11 +31,12 @@ def value_and_grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False, 
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise InputTypeError("With has_aux=True, the function returns a tuple of two: (value, aux).")
         y = result[0] if has_aux else result
-        if not isinstance(y, int | float) and getattr(y, "size", None) != 1:
+        if not isinstance(y, int | float | complex) and getattr(y, "size", None) != 1:
             got = f"shape {y.shape}" if hasattr(y, "shape") else f"a {type(y).__name__}"
             raise ShapeError(
                 f"A gradient is of one number, but the function returned {got}. Sum it, or use mg.jacobian."
             )
+        _require_real(y)
         return returned, pull_back(y, np.ones(getattr(y, "shape", ())), free=True)
 
     return differentiated
@@ -72,6 +73,7 @@ def jacobian(f: Function, argnums: Argnums = 0, *, training: bool = False) -> Fu
         y, _, pull_back = _record(f, args, kwargs, argnums, training)
         if isinstance(y, tuple | list | dict):
             raise InputTypeError("A Jacobian is of one array, but the function returned several. Concatenate them.")
+        _require_real(y)
         shape = np.shape(y)
         size = int(np.prod(shape))
         # An empty output still takes one walk, to learn the shapes.
@@ -83,6 +85,13 @@ def jacobian(f: Function, argnums: Argnums = 0, *, training: bool = False) -> Fu
         return with_leaves(rows[0], blocks)
 
     return differentiated
+
+
+def _require_real(y: Any) -> None:
+    if np.iscomplexobj(y):
+        raise InputTypeError(
+            "The function returned complex numbers. Return their `real`, `imag` or `abs`, or use mg.vjp."
+        )
 
 
 def _record(
@@ -130,10 +139,10 @@ def _variables(tape: Tape, arg: Any) -> Any:
     if isinstance(arg, int | list) and all(isinstance(leaf, int | float) for leaf in leaves(arg)):
         arg = np.asarray(arg, np.float64)
     elif not isinstance(arg, tuple | list | dict | Module | Parameter):
-        arg = as_features(arg)
+        arg = arg if isinstance(arg, complex) or is_float(arg) else as_features(arg)
 
     def variable(leaf: Any) -> Any:
-        is_variable = not isinstance(leaf, Module | Parameter) and (isinstance(leaf, float) or is_float(leaf))
+        is_variable = not isinstance(leaf, Module | Parameter) and (isinstance(leaf, float | complex) or is_float(leaf))
         return tape.variable(operand(leaf)) if is_variable else leaf
 
     return map_leaves(variable, arg)

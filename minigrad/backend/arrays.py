@@ -49,8 +49,8 @@ def all_on_numpy(arrays: list[Array]) -> bool:
 
 
 def is_float(x: Any) -> bool:
-    """Whether `x` is an array that can have a gradient."""
-    return hasattr(x, "dtype") and x.dtype.kind == "f"
+    """Whether `x` is an array that can have a gradient: one of real or complex floats."""
+    return hasattr(x, "dtype") and x.dtype.kind in "fc"
 
 
 def to_numpy(x: Any) -> Array:
@@ -95,7 +95,7 @@ def as_features(x: Any, like: Array | None = None) -> Array:
         array: Any = x if type(x) is np.ndarray or isinstance(x, ArrayProxy) or on_gpu(x) else np.asarray(x)
     except ValueError as error:
         raise ShapeError(f"Expected an array, but the rows of this {type(x).__name__} differ in length.") from error
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in ("biuf" if like is None else "biuf" + like.dtype.kind):
         raise InputTypeError(f"Expected an array of real numbers, but got {type(x).__name__} of dtype {array.dtype}.")
     if like is None:
         return array if array.dtype.kind == "f" else array.astype(np.float32)

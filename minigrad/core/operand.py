@@ -79,7 +79,9 @@ class Operand(ArrayProxy):
     all, any, nonzero, cumsum, cumprod = map(_method, (np.all, np.any, np.nonzero, np.cumsum, np.cumprod))
     ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
     take, repeat, diagonal, trace = map(_method, (np.take, np.repeat, np.diagonal, np.trace))
-    dot, round, copy, conj = map(_method, (np.dot, np.round, np.copy, np.conjugate))
+    dot, round, copy, searchsorted = map(_method, (np.dot, np.round, np.copy, np.searchsorted))
+    conj = conjugate = _method(np.conjugate)
+    real, imag = property(_method(np.real)), property(_method(np.imag))
 
     def __eq__(self, other: Any) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else np.equal(self._array, other)

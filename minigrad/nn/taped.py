@@ -86,7 +86,7 @@ class Taped(Module):
         def convert(leaf: Any) -> Any:
             if like is None or not hasattr(leaf, "dtype"):
                 return leaf
-            if self.convert_inputs and is_float(leaf):
+            if self.convert_inputs and is_float(leaf) and leaf.dtype.kind != "c":
                 return floats(leaf, like)
             return leaf if isinstance(leaf, Operand) else beside(leaf, like)
 

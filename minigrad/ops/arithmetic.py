@@ -1,6 +1,7 @@
 """The derivatives of NumPy's element-by-element functions, each under the ufunc that is its forward.
 
 A gradient here may have the shape of the output; `broadcast_backward` brings it back to that of an input.
+The rules are written for real numbers, and `holomorphic` adds the conjugation that complex ones need.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array, is_float, xp
+from minigrad.ops.activations import sigmoid
+from minigrad.ops.complex import holomorphic, is_complex
 from minigrad.ops.linear import add
 from minigrad.ops.op import Op, op
 from minigrad.ops.shapes import broadcast_backward
@@ -18,7 +21,7 @@ from minigrad.ops.shapes import broadcast_backward
 _UNARY: dict[np.ufunc, Callable[..., Any]] = {
     np.negative: lambda dy: -dy,
     np.positive: lambda dy: dy,
-    np.absolute: lambda dy, x: dy * np.sign(x),
+    np.absolute: lambda dy, x: dy * np.sign(x),  # for complex numbers too, whose sign is z / |z|
     np.square: lambda dy, x: dy * (2 * x),
     np.sqrt: lambda dy, y: dy / (2 * y),
     np.cbrt: lambda dy, y: dy / (3 * y * y),
@@ -38,8 +41,9 @@ _UNARY: dict[np.ufunc, Callable[..., Any]] = {
     np.arctan: lambda dy, x: dy / (1 + x * x),
     np.sinh: lambda dy, x: dy * np.cosh(x),
     np.cosh: lambda dy, x: dy * np.sinh(x),
-    np.arcsinh: lambda dy, x: dy / np.hypot(x, 1),
-    np.arccosh: lambda dy, x: dy / np.sqrt(x * x - 1),
+    np.tanh: lambda dy, y: dy * (1 - y * y),
+    np.arcsinh: lambda dy, x: dy / (np.sqrt(1 + x * x) if is_complex(x) else np.hypot(x, 1)),
+    np.arccosh: lambda dy, x: dy / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     np.arctanh: lambda dy, x: dy / (1 - x * x),
     np.deg2rad: lambda dy: dy * (pi / 180),
     np.rad2deg: lambda dy: dy * (180 / pi),
@@ -47,19 +51,38 @@ _UNARY: dict[np.ufunc, Callable[..., Any]] = {
 }
 
 
-def _share(dy: Array, y: Array, mine: Array, other: Array) -> Array:
+def _share(dy: Array, lost: Array, tied: Array) -> Array:
     """The gradient of a maximum or a minimum goes to the operand that won. A tie splits it."""
-    return np.where(mine == other, dy * 0.5, dy * (mine == y))
+    return where(lost, 0, where(tied, dy * 0.5, dy))  # not a product with a mask, since dy may be infinite
 
 
 def _power_backward_base(dy: Array, a: Array, b: Any) -> Array:
     # a⁰ is 1 even at a = 0, where b · aᵇ⁻¹ would be 0 · ∞.
-    return dy * b * a ** (b - 1 + (b == 0))
+    if isinstance(b, int | float | complex):
+        return dy * b * a ** (b - 1 if b else 0)
+    b = b.astype(dy.dtype, copy=False)
+    return dy * b * a ** (b - 1 + ((b == 0) & (a == 0)))
 
 
 def _power_backward_exponent(dy: Array, y: Array, a: Any) -> Array:
     # 0ᵇ does not change with b, so log 0 is replaced by log 1.
-    return dy * y * np.log(a + (a == 0))
+    return dy * y * np.log(a + (a == 0) + y.dtype.type(0))
+
+
+def _per_radius_squared(side: Any, a: Any, b: Any) -> Array:
+    """side / (a² + b²), with no square to overflow. At the origin it is 0."""
+    radius = np.hypot(a, b)
+    radius = radius + (radius == 0)
+    return side / radius / radius
+
+
+def _lead(mine: Array, other: Any) -> Array:
+    """mine − other, which is 0 for equal infinities too.
+
+    The gradient of log(eᵃ + eᵇ) is σ(a − b). exp(a − y) would be the same, but a huge y has lost its last digits.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        return where(np.isinf(mine) & (mine == other), 0, mine - other)
 
 
 # y = f(a, b), and da and db.
@@ -74,13 +97,21 @@ _BINARY: dict[np.ufunc, tuple[Callable[..., Any], ...]] = {
     np.floor_divide: (lambda dy: None, lambda dy: None),
     np.heaviside: (lambda dy: None, lambda dy, a: dy * (a == 0)),
     np.copysign: (lambda dy, y, a: dy * np.sign(a) * np.sign(y), lambda dy: None),
-    np.arctan2: (lambda dy, a, b: dy * b / (a * a + b * b), lambda dy, a, b: -dy * a / (a * a + b * b)),
-    np.hypot: (lambda dy, y, a: dy * a / (y + (y == 0)), lambda dy, y, b: dy * b / (y + (y == 0))),
-    np.logaddexp: (lambda dy, y, a: dy * np.exp(a - y), lambda dy, y, b: dy * np.exp(b - y)),
-    np.logaddexp2: (lambda dy, y, a: dy * np.exp2(a - y), lambda dy, y, b: dy * np.exp2(b - y)),
+    np.arctan2: (
+        lambda dy, a, b: dy * _per_radius_squared(b, a, b),
+        lambda dy, a, b: -dy * _per_radius_squared(a, a, b),
+    ),
+    np.hypot: (lambda dy, y, a: dy * (a / (y + (y == 0))), lambda dy, y, b: dy * (b / (y + (y == 0)))),
+    np.logaddexp: (lambda dy, a, b: dy * sigmoid(_lead(a, b)), lambda dy, a, b: dy * sigmoid(_lead(b, a))),
+    np.logaddexp2: (
+        lambda dy, a, b: dy * sigmoid(_lead(a, b) * log(2)),
+        lambda dy, a, b: dy * sigmoid(_lead(b, a) * log(2)),
+    ),
+    np.maximum: (lambda dy, a, b: _share(dy, a < b, a == b), lambda dy, a, b: _share(dy, b < a, a == b)),
+    np.minimum: (lambda dy, a, b: _share(dy, a > b, a == b), lambda dy, a, b: _share(dy, b > a, a == b)),
     **dict.fromkeys(
-        (np.maximum, np.minimum, np.fmax, np.fmin),
-        (lambda dy, y, a, b: _share(dy, y, a, b), lambda dy, y, a, b: _share(dy, y, b, a)),
+        (np.fmax, np.fmin),
+        (lambda dy, y, a, b: _share(dy, a != y, a == b), lambda dy, y, a, b: _share(dy, b != y, a == b)),
     ),
 }
 
@@ -97,7 +128,7 @@ def _ufunc_op(ufunc: np.ufunc, *backwards: Callable[..., Any]) -> Op:
     names = ["x"] if ufunc.nin == 1 else ["a", "b"]
     declared = Op(ufunc, arguments=names, differentiable=bool(backwards))
     for name, backward in zip(names, backwards, strict=False):
-        declared.backward(backward, of=name)
+        declared.backward(holomorphic(backward), of=name)
     return declared
 
 
@@ -131,9 +162,9 @@ def clip(x: Array, low: Any, high: Any) -> Array:
     return x if high is None else np.minimum(x, high)
 
 
-clip.backward(lambda dy, y, x: dy * (y == x), of="x")
-clip.backward(lambda dy, y, x, high: dy * ((y != x) & (high is None or y != high)), of="low")
-clip.backward(lambda dy, y, x, high: dy * ((y != x) & (y == high)), of="high")
+clip.backward(lambda dy, y, x: where(y == x, dy, 0), of="x")
+clip.backward(lambda dy, y, x, high: where((y != x) & (high is None or y != high), dy, 0), of="low")
+clip.backward(lambda dy, y, x, high: where((y != x) & (y == high), dy, 0), of="high")
 
 
 @op

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy, xp
+from minigrad.ops.complex import holomorphic
 from minigrad.ops.embedding import embedding_backward
 from minigrad.ops.op import op
 
@@ -67,6 +68,7 @@ def put(x: Array, values: Array, reduce: str | None, *index: Any) -> Array:
 
 
 @put.backward
+@holomorphic
 def put_backward(dy: Array, y: Array, x: Array, values: Array, reduce: str | None, *index: Any) -> tuple[Array, Array]:
     """dx and dvalues, where `values` has the shape of x[index]."""
     if reduce == "add":

@@ -5,6 +5,8 @@ from math import prod
 import numpy as np
 
 from minigrad.backend.arrays import Array
+from minigrad.ops.arithmetic import stop_gradient, where
+from minigrad.ops.complex import holomorphic
 from minigrad.ops.op import op
 
 Axes = tuple[int, ...]
@@ -41,12 +43,19 @@ def product(x: Array, axes: Axes) -> Array:
 
 
 @product.backward
+@holomorphic
 def product_backward(dy: Array, x: Array, axes: Axes) -> Array:
-    """dx = dy · the product of the other factors. That is y / x, except that a factor may be zero."""
-    zero = x == 0
-    factors = np.where(zero, 1, x)
-    no_other_zero = total(zero, axes) == zero
-    return dy * no_other_zero * (product(factors, axes) / factors)
+    """dx = dy · the product of the other factors: those before it times those after it. y / x would fail at a zero."""
+    last = tuple(range(x.ndim - len(axes), x.ndim))
+    moved = np.moveaxis(x, axes, last)
+    rows = moved.reshape(*moved.shape[: x.ndim - len(axes)], prod(x.shape[axis] for axis in axes))
+    others = _product_before(rows) * _product_before(rows[..., ::-1])[..., ::-1]
+    return dy * np.moveaxis(others.reshape(moved.shape), last, axes)
+
+
+def _product_before(x: Array) -> Array:
+    """yᵢ = x₀ · … · xᵢ₋₁, along the last axis."""
+    return cumprod(np.concatenate([np.ones_like(x[..., :1]), x[..., :-1]], -1), x.ndim - 1)
 
 
 @op(name="max")
@@ -65,8 +74,28 @@ def smallest(x: Array, axes: Axes) -> Array:
 @smallest.backward
 def extreme_backward(dy: Array, y: Array, x: Array, axes: Axes) -> Array:
     """The entries that equal the largest or the smallest share its gradient equally. A NaN beats all."""
-    won = ((x == y) | (x != x)).astype(dy.dtype)
-    return won * (dy / total(won, axes))
+    won = (x == y) | (x != x)
+    return where(won, dy / total(won.astype(dy.dtype), axes), 0)
+
+
+@op
+def logsumexp(x: Array, axes: Axes) -> Array:
+    """y = log Σ exp x. The largest x is taken out first, so that nothing overflows."""
+    peak = largest(x, axes)
+    return peak + np.log(total(_relative_exp(x, peak), axes))
+
+
+@logsumexp.backward
+def logsumexp_backward(dy: Array, x: Array, axes: Axes) -> Array:
+    """dx = dy · softmax(x). An x of −∞ is left out, even where all are."""
+    terms = _relative_exp(x, stop_gradient(largest(x, axes)))
+    return where(x == -np.inf, 0, dy * (terms / total(terms, axes)))
+
+
+def _relative_exp(x: Array, peak: Array) -> Array:
+    """exp(x − peak), which is 1 for equal infinities too."""
+    infinite = np.isinf(x) & (x == peak)
+    return np.exp(where(infinite, 0, x) - where(infinite, 0, peak))
 
 
 @op
@@ -78,7 +107,7 @@ def root(x: Array, p: float) -> Array:
 @root.backward
 def root_backward(dy: Array, y: Array, x: Array, p: float) -> Array:
     """dx = dy · y / (p · x). A norm has a corner at zero, and there its gradient counts as zero, not NaN."""
-    return dy * y / (p * (x + (x == 0)))
+    return dy * (y / (p * (x + (x == 0))))
 
 
 @op
@@ -100,13 +129,15 @@ def cumprod(x: Array, axis: int) -> Array:
 
 
 @cumprod.backward
-def cumprod_backward(dy: Array, y: Array, x: Array, axis: int) -> Array:
-    """dxᵢ = Σ dyⱼ · yⱼ / xᵢ over j ≥ i.
+@holomorphic
+def cumprod_backward(dy: Array, x: Array, axis: int) -> Array:
+    """dxᵢ = x₀ · … · xᵢ₋₁ · sᵢ, where sᵢ = dyᵢ + xᵢ₊₁ · sᵢ₊₁. With no division it holds at zeros, to every order.
 
-    For the first zero in a row, yⱼ / xᵢ is the running product with a 1 in its place. Entries after it get nothing.
+    Each round doubles the number of terms that s holds. `factors` are the products of the next `reach` entries of x.
     """
-    zero = x == 0
-    first_zero = zero & (cumsum(zero, axis) == 1)
-    without_it = cumprod(np.where(first_zero, 1, x), axis)
-    elsewhere = cumsum_backward(dy * y, axis) / np.where(zero, 1, x)
-    return np.where(first_zero, cumsum_backward(dy * without_it, axis), elsewhere)
+    s, x = np.moveaxis(dy, axis, -1), np.moveaxis(x, axis, -1)
+    factors, reach = x[..., 1:], 1
+    while reach < x.shape[-1]:
+        s = np.concatenate([s[..., :-reach] + factors * s[..., reach:], s[..., -reach:]], -1)
+        factors, reach = factors[..., :-reach] * factors[..., reach:], 2 * reach
+    return np.moveaxis(_product_before(x) * s, -1, axis)

@@ -21,6 +21,8 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
 class Signature:
     """The names of an op's arguments and results. Inside the engine, all arguments are passed by position."""
 
+    fills_zeros = True  # whether the backward gets zeros for an output that nothing used, or None
+
     def __init__(
         self,
         name: str,
