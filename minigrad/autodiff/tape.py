@@ -45,7 +45,7 @@ class Tape:
         if owned in self.tensors:
             return self.tensors[owned]
         given = owned.data if self.outer is None else self.outer.operand(owned)
-        if isinstance(owned, Parameter) and (self.watched is None or owned in self.watched):
+        if isinstance(owned, Parameter) and not owned.frozen and (self.watched is None or owned in self.watched):
             given = self.tensors[owned] = self.variable(given)
         return given
 

@@ -12,7 +12,7 @@ T = TypeVar("T", bound=type)
 
 _NO_MODES = "There is no switch: `model(x)` infers and keeps nothing, and `model.traced_forward(x)` trains."
 _NO_GRAD = "Gradients are values that `backprop` returns, and nothing keeps them: see `mg.flatten(grads)[path]`."
-_FREEZE = "To freeze a layer, wrap it in nn.Frozen."
+_FREEZE = "To freeze a layer, wrap it in nn.Frozen. For one parameter, set its `frozen`, or use nn.freeze."
 
 _NAMES = {
     **dict.fromkeys(["train", "eval", "no_grad"], _NO_MODES),

@@ -83,6 +83,10 @@ class Module:
         """The buffers by dotted path."""
         return first_paths(self, Buffer)
 
+    def modules(self) -> dict[str, Module]:
+        """The modules by dotted path, this one under "". A wrapper stands for the layer inside it."""
+        return first_paths(self, Module)
+
     def rand_params(self, rng: np.random.Generator, scale: float = 1.0) -> None:
         """Draw the parameters afresh. `scale` multiplies the random draws, never a constant start."""
         for member in members(self).values():
@@ -146,7 +150,7 @@ def hand_over(attributes: Mapping[str, Any], applyer: Applyer, grads: Any) -> No
     """Walk a gradient tree beside the attributes that it mirrors."""
     for name, grad in grads.items() if type(grads) is dict else entries(grads):
         member = attributes.get(str(name))
-        if grad is None:
+        if grad is None or (isinstance(member, Parameter) and member.frozen):
             continue
         if isinstance(member, Parameter):
             applyer.apply(member, grad)
@@ -181,7 +185,7 @@ def first_paths(module: Module, kind: type[T]) -> dict[str, T]:
     for path, member in walk(module):
         if isinstance(member, kind):
             first.setdefault(id(member), (path, member))
-    return dict(first.values())
+    return dict(first.values()) | dict(reversed(first.values()))  # of two at one path, the wrapper
 
 
 _inferring: ContextVar[frozenset[int]] = ContextVar("inferring", default=frozenset())

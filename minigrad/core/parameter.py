@@ -106,8 +106,10 @@ class Parameter(Owned):
         Parameter(np.ones(3, np.float32))                      # `rand_params` restores this start
         Parameter(init=init.uniform(-0.1, 0.1), shape=(3,))    # `rand_params` draws it again
 
-    To tie weights, assign one Parameter to two attributes.
+    To tie weights, assign one Parameter to two attributes. To keep one from learning, set its `frozen` to True.
     """
+
+    frozen = False
 
     def __init__(
         self,

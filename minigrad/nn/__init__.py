@@ -26,11 +26,13 @@ from minigrad.nn.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d, Instan
 from minigrad.nn.cache import KVCache
 from minigrad.nn.conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from minigrad.nn.dropout import Dropout, Dropout2d
+from minigrad.nn.editing import freeze, unfreeze, wrap
 from minigrad.nn.elementwise import Bias, Diag, DyT, PReLU, ScalarScale, Swish
 from minigrad.nn.embedding import Embedding
 from minigrad.nn.gated import GLU, Gated, SwiGLU
 from minigrad.nn.last_step import LastStep
 from minigrad.nn.linear import Linear
+from minigrad.nn.lora import LoRA
 from minigrad.nn.masks import Mask
 from minigrad.nn.norm import GroupNorm, LayerNorm, RMSDiv, RMSNorm
 from minigrad.nn.padding import (
@@ -119,6 +121,7 @@ __all__ = [
     "LeakyReLU",
     "LearnedPositions",
     "Linear",
+    "LoRA",
     "LogSoftmax",
     "Mask",
     "MaxPool1d",
@@ -159,6 +162,9 @@ __all__ = [
     "Wrapper",
     "ZeroPad1d",
     "ZeroPad2d",
+    "freeze",
+    "unfreeze",
+    "wrap",
 ]
 
 if not TYPE_CHECKING:  # a type checker should still notice a misspelt name

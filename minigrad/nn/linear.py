@@ -49,6 +49,8 @@ class Linear(Module):
 
     def _backward(self, trace: LinearTrace, dy: Array, need_dx: bool) -> tuple[Array | None, Grads]:
         dy = as_gradient(self, dy, trace.x, (*trace.x.shape[:-1], self.out_features))
+        if self.weight.frozen and (self.bias is None or self.bias.frozen):
+            return linear(dy, self.weight.data.T, None) if need_dx else None, {}
         dx, dweight, dbias = linear_backward(dy, trace.x, self.weight.data, need_dx)
         return dx, {"weight": dweight} if self.bias is None else {"weight": dweight, "bias": dbias}
 

@@ -103,4 +103,4 @@ def _learns(member: object) -> bool:
     """Whether a stage may have gradients of its own."""
     if isinstance(member, Module):
         return type(member) is not Frozen and any(_learns(inner) for inner in members(member).values())
-    return not isinstance(member, Buffer)
+    return not isinstance(member, Buffer) and not getattr(member, "frozen", False)

@@ -17,6 +17,7 @@ from minigrad.nn.norm import LayerNorm
 from minigrad.nn.parts import as_gradient
 from minigrad.nn.positions import RotaryPositions
 from minigrad.nn.sequential import Sequential
+from minigrad.nn.wrapping import first_weight
 from minigrad.ops.linear import add
 from minigrad.ops.random import dropout
 
@@ -94,7 +95,8 @@ class TransformerLayer(Module):
 
     def _feed_forward(self) -> Sequential:
         """A view of four children in a row. As in any `Sequential`, a tuned backend fuses the first two."""
-        dropped = {"hidden_dropout": self.hidden_dropout} if self.hidden_dropout.p else {}
+        idle = type(self.hidden_dropout) is Dropout and not self.hidden_dropout.p
+        dropped = {} if idle else {"hidden_dropout": self.hidden_dropout}
         return Sequential(linear1=self.linear1, activation=self.activation, **dropped, linear2=self.linear2)
 
     def _sublayer(self, run: Run, norm: Module, branch: Module, x: Array, *rest: Any) -> tuple[Array, SublayerTrace]:
@@ -136,7 +138,7 @@ class TransformerEncoderLayer(TransformerLayer):
 
     def _run(self, run: Run, given: Any) -> tuple[Any, BlockTrace]:
         x, mask = unpack(self, given, (1, 2), "x or (x, mask)")
-        x = as_sequence(self, x, self.d_model, self.linear1.weight.data)
+        x = as_sequence(self, x, self.d_model, first_weight(self))
         y, attended = self._sublayer(run, self.norm1, self.self_attn, x, mask)
         y, fed = self._sublayer(run, self.norm2, self._feed_forward(), y)
         return repack(tuple_size(given), y, mask), BlockTrace(x, (attended, fed), tuple_size(given))
@@ -166,7 +168,7 @@ class TransformerDecoderLayer(TransformerLayer):
 
     def _run(self, run: Run, given: Any) -> tuple[Any, BlockTrace]:
         x, memory, mask, memory_mask = unpack(self, given, (2, 3, 4), "(x, memory[, mask, memory_mask])")
-        x = as_sequence(self, x, self.d_model, self.linear1.weight.data)
+        x = as_sequence(self, x, self.d_model, first_weight(self))
         y, attended = self._sublayer(run, self.norm1, self.self_attn, x, mask)
         y, consulted = self._sublayer(run, self.norm2, self.multihead_attn, y, memory, memory, memory_mask)
         y, fed = self._sublayer(run, self.norm3, self._feed_forward(), y)

@@ -18,6 +18,8 @@ def apply_in_turn(
 
     def receive(update: PendingUpdate) -> None:
         parameter, grad, multiplier = update
+        if parameter.frozen:
+            return
         if id(parameter) in multipliers:
             index.check_multipliers(parameter, multipliers[id(parameter)], multiplier)
         else:

@@ -31,7 +31,7 @@ def collect_updates(index: ModelIndex, grads: Grads) -> list[PendingUpdate]:
     try:
         if index.custom_updaters:  # these run only once a step, so their multipliers are not known yet
             flat = index.check_keys(grads)
-            updates = [(index.by_path[path], grad, 1.0) for path, grad in flat.items() if path not in index.frozen]
+            updates = [(index.by_path[path], grad, 1.0) for path, grad in flat.items() if index.learns(path)]
         else:
             index.model.update(Collector(updates.append), grads)
         for i, (parameter, grad, multiplier) in enumerate(updates):

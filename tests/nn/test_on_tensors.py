@@ -42,7 +42,8 @@ def test_the_three_methods_give_the_same_on_tensors(case, backend, rng):
 def test_the_gradient_of_backprop_matches_finite_differences(case, rng):
     with mg.use_backend("numpy"):
         module, x = scramble(case.build(), rng).astype(np.float64), in_float64(case.x(rng))
-        dy, parameters = gradient_for(module(x)), module.parameters()
+        dy = gradient_for(module(x))
+        parameters = {path: parameter for path, parameter in module.parameters().items() if not parameter.frozen}
 
         def penalty(module, x):
             mg.seed(1)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
 from minigrad.backend.arrays import Array, xp
 from minigrad.core.arguments import real_number
 from minigrad.core.module import Module, walk
 from minigrad.core.parameter import Parameter
-from minigrad.errors import ConfigError, InputTypeError, StateError
+from minigrad.core.patterns import matching
+from minigrad.errors import InputTypeError, StateError
 from minigrad.optim.bookkeeping.index import ModelIndex
 from minigrad.optim.rules.base import Rule, with_settings
 from minigrad.records.tags import Record, field
@@ -46,18 +46,7 @@ class Group:
     def _chosen(self, index: ModelIndex) -> list[Parameter]:
         if callable(self.match):
             return [parameter for path, parameter in index.by_path.items() if self.match(path, parameter)]
-        chosen = []
-        for pattern in [self.match] if isinstance(self.match, str) else self.match:
-            found = [
-                p
-                for path, p in index.by_path.items()
-                if fnmatchcase(path, pattern) or fnmatchcase(path, pattern + ".*")
-            ]
-            if not found:
-                some = ", ".join(list(index.by_path)[:6]) + (", ..." if len(index.by_path) > 6 else "")
-                raise ConfigError(f"The group pattern {pattern!r} matches no parameter. The model has: {some}.")
-            chosen += found
-        return chosen
+        return [index.by_path[path] for path in matching(index.by_path, self.match)]
 
 
 @dataclass(eq=False)

@@ -75,15 +75,19 @@ class ModelIndex:
             )
         return self.paths[id(parameter)][0]
 
+    def learns(self, path: str) -> bool:
+        """Whether a parameter is frozen neither by an `nn.Frozen` nor by its own flag, which may change at any time."""
+        return path not in self.frozen and not self.by_path[path].frozen
+
     def trainable(self) -> dict[str, Parameter]:
         """The parameters that are not frozen, each under its first path."""
-        return {paths[0]: self.by_path[paths[0]] for paths in self.paths.values() if paths[0] not in self.frozen}
+        return {paths[0]: self.by_path[paths[0]] for paths in self.paths.values() if self.learns(paths[0])}
 
     def check_frozen(self) -> None:
         """Refuse a tied parameter that is frozen on one path and learns on another."""
         for paths in self.paths.values():
             still = [path for path in paths if path in self.frozen]
-            if learning := still and [path for path in paths if path not in still]:
+            if learning := still and [path for path in paths if self.learns(path)]:
                 raise ConfigError(
                     f"{still[0]!r} is frozen, but {learning[0]!r} is the same parameter and is not. "
                     "Tied weights have one multiplier: freeze all of their paths or none."

@@ -147,4 +147,4 @@ def _multipliers(model: Module) -> dict[int, float]:
     grads = {path: member.data for path, member in walk(probed) if isinstance(member, Parameter)}
     updates: list[PendingUpdate] = []
     probed.update(Collector(updates.append), unflatten(grads))
-    return {originals[id(parameter)]: multiplier for parameter, _, multiplier in updates}
+    return {originals[id(parameter)]: multiplier for parameter, _, multiplier in updates if not parameter.frozen}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.patterns import matching
 from minigrad.errors import StateError
 from minigrad.records.atomic import PathLike
 from minigrad.train.callbacks import Callback, Progress
@@ -20,7 +21,7 @@ from minigrad.viz.plots.grids import MOST_COLUMNS, Grids, as_grids, change, chec
 from minigrad.viz.plots.logs import History, metric_names, plottable, series
 from minigrad.viz.plots.panels import Box, Panel, add_axes, add_key, arrange, caption
 from minigrad.viz.plots.snapshots import read_snapshots, shapes
-from minigrad.viz.plots.weights import layer_kinds, matching, named_arrays
+from minigrad.viz.plots.weights import layer_kinds, named_arrays
 from minigrad.viz.text import number
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from minigrad.core.module import Module, members, walk
+from minigrad.core.patterns import matching
 from minigrad.core.trees import flatten
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.viz.plots.canvas import new_figure, require_matplotlib
@@ -37,7 +37,7 @@ def parameters(
     require_matplotlib()
     check_input_shape(input_shape)
     arrays, kinds = named_arrays(model), layer_kinds(model)
-    paths = matching(list(arrays), only)
+    paths = matching(arrays, only)
     grids = as_grids({path: arrays[path] for path in paths[:MOST_GRIDS]}, input_shape)
     limits = {path: colour_limit(grid) for path, grid in grids.items()}
     captions = {path: caption(grid, kinds.get(path, ""), limits[path]) for path, grid in grids.items()}
@@ -68,20 +68,6 @@ def named_arrays(model: Any) -> dict[str, Any]:
     if not any(array.size for array in arrays.values()):
         raise ConfigError(f"This {type(model).__name__} has no parameters to draw.")
     return {path: array for path, array in arrays.items() if array.size}
-
-
-def matching(paths: Sequence[str], only: str | Sequence[str] | None) -> list[str]:
-    """The paths that a pattern such as `blocks.0` or `*.weight` chooses, as for an optimizer's groups."""
-    if only is None:
-        return list(paths)
-    chosen = set()
-    for pattern in only if isinstance(only, tuple | list) and only else [only]:
-        found = [path for path in paths if fnmatchcase(path, str(pattern)) or fnmatchcase(path, f"{pattern}.*")]
-        if not found:
-            some = ", ".join(paths[:6]) + ", ..." * (len(paths) > 6)
-            raise ConfigError(f"The pattern {pattern!r} matches no parameter. There are: {some}.")
-        chosen.update(found)
-    return [path for path in paths if path in chosen]
 
 
 def layer_kinds(model: Any) -> dict[str, str]:
