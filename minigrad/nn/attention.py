@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from minigrad import init, random
 from minigrad.backend.arrays import Array, xp
+from minigrad.core import past
 from minigrad.core.arguments import check_batch_first, real_number, whole_number
 from minigrad.core.checks import as_sequence, repack, tuple_size, unpack
 from minigrad.core.module import Module
@@ -11,22 +12,23 @@ from minigrad.core.parameter import Parameter, data_of
 from minigrad.core.printing import layer_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, ShapeError
-from minigrad.nn import cache
 from minigrad.nn.linear import Linear
-from minigrad.nn.masks import additive_mask
+from minigrad.nn.masks import Mask, additive_mask
 from minigrad.nn.parts import zeros
-from minigrad.nn.positions import RotaryPositions
-from minigrad.ops.attention import attention, attention_backward, merge_heads, merge_qkv, split_heads
+from minigrad.nn.positions import RotaryPositions, as_positions
+from minigrad.ops.attention import merge_heads, merge_qkv, split_heads
+from minigrad.ops.grouped_attention import grouped_attention, grouped_attention_backward
 from minigrad.ops.linear import linear, linear_backward
+from minigrad.ops.positions import positions
 
 _SEPARATE = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 
 class HeadsTrace(NamedTuple):
-    """The arguments of `attention_backward` that follow dy."""
+    """The arguments of `grouped_attention_backward` that follow dy."""
 
     q: Array  # (B, heads, T, D)
-    k: Array  # (B, heads, S, D)
+    k: Array  # (B, kv_heads, S, D)
     v: Array
     y: Array  # (B, heads, T, D)
     logsumexp: Array  # (B, heads, T)
@@ -42,6 +44,7 @@ class AttentionTrace(NamedTuple):
     heads: HeadsTrace
     out_proj: Any
     tuple_size: int
+    places: tuple[Any, Any]  # the positions by which q and k were turned
 
 
 class MultiheadAttention(Module):
@@ -55,6 +58,7 @@ class MultiheadAttention(Module):
 
     With `causal`, no query sees a later key; the last query stands at the last key. A query that sees no key at all
     takes a mean of 0. `dropout` acts on the softmax. `rotary` is True or a `RotaryPositions`, which turns q and k.
+    With fewer `num_kv_heads`, neighbouring heads of queries share one of keys and values: grouped-query attention.
     """
 
     def __init__(
@@ -69,6 +73,7 @@ class MultiheadAttention(Module):
         batch_first: bool = True,
         causal: bool = False,
         rotary: bool | RotaryPositions = False,
+        num_kv_heads: int | None = None,
     ) -> None:
         check_batch_first(self, batch_first)
         self.embed_dim = whole_number(self, "embed_dim", embed_dim)
@@ -76,65 +81,80 @@ class MultiheadAttention(Module):
         if embed_dim % num_heads:
             raise ConfigError(f"MultiheadAttention needs num_heads, {num_heads}, to divide embed_dim, {embed_dim}.")
         self.head_dim = self.embed_dim // self.num_heads
+        self.num_kv_heads = None if num_kv_heads is None else whole_number(self, "num_kv_heads", num_kv_heads)
+        if num_heads % self._heads(1):
+            raise ConfigError(
+                f"MultiheadAttention needs num_kv_heads, {num_kv_heads}, to divide num_heads, {num_heads}."
+            )
         self.dropout = real_number(self, "dropout", dropout, 0, 1)
         self.kdim = None if kdim is None else whole_number(self, "kdim", kdim)
         self.vdim = None if vdim is None else whole_number(self, "vdim", vdim)
         self.bias, self.causal = bool(bias), bool(causal)
         self.rotary = self._checked_rotary(rotary)
 
+        rows = [self._heads(which) * self.head_dim for which in range(3)]
         self.in_proj_weight = None
         if len(set(self._input_sizes())) == 1:
-            self.in_proj_weight = Parameter(init=init.xavier_uniform(), shape=(3 * embed_dim, embed_dim))
+            self.in_proj_weight = Parameter(init=init.xavier_uniform(), shape=(sum(rows), embed_dim))
         else:
-            for name, size in zip(_SEPARATE, self._input_sizes(), strict=True):
-                setattr(self, name, Parameter(init=init.xavier_uniform(), shape=(embed_dim, size)))
-        self.in_proj_bias = zeros(3 * embed_dim) if bias else None
+            for name, outputs, size in zip(_SEPARATE, rows, self._input_sizes(), strict=True):
+                setattr(self, name, Parameter(init=init.xavier_uniform(), shape=(outputs, size)))
+        self.in_proj_bias = zeros(sum(rows)) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias=False)
         self.out_proj.bias = zeros(embed_dim) if bias else None
 
     def forward(self, x: Any) -> Array:
-        return self.out_proj.forward(merge_heads(self._attend(*self._inputs(x), 0.0).y))
+        return self.out_proj.forward(merge_heads(self._attend(*self._inputs(x), 0.0)[0].y))
 
     def traced_forward(self, x: Any) -> tuple[Array, AttentionTrace]:
         inputs, mask = self._inputs(x)
-        heads = self._attend(inputs, mask, self.dropout if self.training else 0.0)
+        heads, places = self._attend(inputs, mask, self.dropout if self.training else 0.0)
         y, out_proj = self.out_proj.traced_forward(merge_heads(heads.y))
-        return y, AttentionTrace(inputs, heads, out_proj, tuple_size(x))
+        return y, AttentionTrace(inputs, heads, out_proj, tuple_size(x), places)
 
     def backprop(self, trace: AttentionTrace, dy: Array) -> tuple[Any, Grads]:
         dmerged: Any
         dmerged, out_grads = self.out_proj.backprop(trace.out_proj, dy)
-        dq, dk, dv = attention_backward(split_heads(dmerged, self.num_heads), *trace.heads)
+        dq, dk, dv = grouped_attention_backward(split_heads(dmerged, self.num_heads), *trace.heads)
         if self.rotary is not None:
-            dq = self.rotary._rotate(dq, self._first_query(dq, dk), backward=True)
-            dk = self.rotary._rotate(dk, 0, backward=True)
+            dq, dk = (self.rotary._rotate(*each, backward=True) for each in zip((dq, dk), trace.places, strict=True))
         dinputs, grads = self._project_backward(trace.inputs, dq, dk, dv)
         return repack(trace.tuple_size, *dinputs), {**grads, "out_proj": out_grads} if out_grads else grads
 
-    def _attend(self, inputs: tuple[Array, ...], mask: Any, dropout_p: float) -> HeadsTrace:
-        q, k, v = self._project_cached(inputs, mask) if cache.is_caching() else self._project(inputs, 0)
-        if self.rotary is not None:
-            q = self.rotary._rotate(q, self._first_query(q, k))
+    def _attend(self, inputs: tuple[Array, ...], mask: Any, dropout_p: float) -> tuple[HeadsTrace, tuple[Any, Any]]:
+        memory = self._memory(inputs, mask) if past.is_caching() else ()
+        places = (None, None) if self.rotary is None else self._places(inputs, mask, memory)
+        q, k, v = self._project_cached(inputs, places, memory) if past.is_caching() else self._project(inputs, places)
         mask = additive_mask(self, mask, q, k.shape[2])
         settings = mask, self.causal, self.head_dim**-0.5, dropout_p, random.next_key() if dropout_p else 0
-        y, logsumexp = attention(q, k, v, *settings)
-        return HeadsTrace(q, k, v, y, logsumexp, *settings)
+        y, logsumexp = grouped_attention(q, k, v, *settings)
+        return HeadsTrace(q, k, v, y, logsumexp, *settings), places
 
-    def _first_query(self, q: Array, k: Array) -> int:
-        return k.shape[2] - q.shape[2] if self.causal else cache.first_position()
+    def _places(self, inputs: tuple[Array, ...], mask: Any, memory: tuple[Array, ...]) -> tuple[Array, Array]:
+        """The positions of the queries and of the new keys."""
+        query, key, start = inputs[0], inputs[-1], past.first_position()
+        if isinstance(mask, Mask) and mask.positions is not None:
+            return as_positions(self, mask.positions, query), as_positions(self, mask.positions, key)
+        first_key = 0 if memory else start
+        first_query = first_key + key.shape[1] - query.shape[1] if self.causal else start
+        return positions(query, 1, first_query), positions(key, 1, first_key)
 
-    def _project(self, inputs: tuple[Array, ...], first_key: int) -> tuple[Array, Array, Array]:
-        """q, k and v by head, with the keys turned. Self-attention gets all three from one product, as views."""
+    def _project(self, inputs: tuple[Array, ...], places: tuple[Any, Any]) -> tuple[Array, Array, Array]:
+        """q, k and v by head, with q and k turned. Self-attention gets all three from one product, as views."""
         if len(inputs) == 1 and self.in_proj_weight is not None:
-            heads = self.num_heads
-            qkv = split_heads(linear(inputs[0], self.in_proj_weight.data, data_of(self.in_proj_bias)), 3 * heads)
-            q, k, v = qkv[:, :heads], qkv[:, heads : 2 * heads], qkv[:, 2 * heads :]
+            heads, shared = self.num_heads, self._heads(1)
+            qkv = linear(inputs[0], self.in_proj_weight.data, data_of(self.in_proj_bias))
+            qkv = split_heads(qkv, heads + 2 * shared)
+            q, k, v = qkv[:, :heads], qkv[:, heads : heads + shared], qkv[:, heads + shared :]
         else:
             q, k, v = (self._project_one(x, which) for which, x in enumerate(inputs))
-        return q, k if self.rotary is None else self.rotary._rotate(k, first_key), v
+        return self._turned(q, places[0]), self._turned(k, places[1]), v
 
     def _project_one(self, x: Array, which: int) -> Array:
-        return split_heads(linear(x, *self._projection(which)), self.num_heads)
+        return split_heads(linear(x, *self._projection(which)), self._heads(which))
+
+    def _turned(self, x: Array, places: Any) -> Array:
+        return x if self.rotary is None else self.rotary._rotate(x, places)
 
     def _project_backward(self, inputs: tuple[Array, ...], *dqkv: Array) -> tuple[tuple[Any, ...], Grads]:
         grads: Grads
@@ -149,29 +169,38 @@ class MultiheadAttention(Module):
             grads = {"in_proj_weight": join(dweights)} if packed else dict(zip(_SEPARATE, dweights, strict=True))
         return dinputs, grads if self.in_proj_bias is None else {**grads, "in_proj_bias": dbias}
 
-    def _project_cached(self, inputs: tuple[Array, ...], mask: Any) -> tuple[Array, Array, Array]:
-        """`_project` behind a cache: self-attention appends its keys and values, and cross-attention reuses them."""
-        past = cache.recall(self)
-        in_step = self.causal and inputs[0].shape[1] == inputs[-1].shape[1]  # each new query brings its own key
+    def _memory(self, inputs: tuple[Array, ...], mask: Any) -> tuple[Array, ...]:
+        """Behind a cache: the key and value of cross-attention, or () where each new query brings its own."""
+        in_step = self.causal and inputs[0].shape[1] == inputs[-1].shape[1]
         memory = () if in_step or all(x is inputs[0] for x in inputs) else inputs[1:]
         if not memory and not self.causal and getattr(mask, "attn_mask", None) is None:
-            raise layer_error(
-                ConfigError, self, "lets tokens see later ones, so it cannot be cached. Pass causal=True."
-            )
-        if past is not None and len(past.keys) != len(inputs[0]):
-            raise layer_error(ShapeError, self, f"cached {len(past.keys)} sequences, but got {len(inputs[0])}.")
-        if past is not None and memory and list(map(id, memory)) == list(map(id, past.memory)):
-            q, k, v = self._project_one(inputs[0], 0), past.keys, past.values
+            problem = "lets tokens see later ones, so it cannot be cached. Pass causal=True."
+            raise layer_error(ConfigError, self, problem)
+        return memory
+
+    def _project_cached(
+        self, inputs: tuple[Array, ...], places: tuple[Any, Any], memory: tuple[Array, ...]
+    ) -> tuple[Array, Array, Array]:
+        """`_project` behind a cache: self-attention appends its keys and values, and cross-attention reuses them."""
+        if not memory:
+            q, k, v = self._project(inputs, places)
+            return q, *past.append(self, k, v)
+        old = past.recall(self)
+        if old is not None and list(map(id, memory)) == list(map(id, old.memory)):
+            q, k, v = self._turned(self._project_one(inputs[0], 0), places[0]), old.keys, old.values
         else:
-            q, k, v = self._project(inputs, 0 if memory else cache.first_position())
-        if past is not None and not memory:
-            k, v = xp(k).concatenate([past.keys, k], 2), xp(v).concatenate([past.values, v], 2)
-        cache.remember(cache.Entry(self, k, v, memory))
+            q, k, v = self._project(inputs, places)
+        past.remember(past.Entry(self, k, v, memory))
         return q, k, v
+
+    def _heads(self, which: int) -> int:
+        """How many heads the queries (0), the keys (1) or the values (2) have."""
+        return self.num_kv_heads if which and self.num_kv_heads else self.num_heads
 
     def _projection(self, which: int) -> tuple[Array, Array | None]:
         """The weight and bias of the queries (0), the keys (1) or the values (2)."""
-        rows = slice(which * self.embed_dim, (which + 1) * self.embed_dim)
+        first = sum(map(self._heads, range(which))) * self.head_dim
+        rows = slice(first, first + self._heads(which) * self.head_dim)
         weight = getattr(self, _SEPARATE[which]).data if self.in_proj_weight is None else self.in_proj_weight.data[rows]
         return weight, None if self.in_proj_bias is None else self.in_proj_bias.data[rows]
 

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from minigrad.backend.arrays import Array
-from minigrad.core.arguments import child_module
+import numpy as np
+
+from minigrad.backend.arrays import to_numpy
+from minigrad.core import past
+from minigrad.core.arguments import child_module, whole_number
 from minigrad.core.module import Module
-from minigrad.errors import ShapeError, StateError
-
-_OTHER_MODEL = "This KVCache was filled by another model. Start each sequence with a new nn.KVCache()."
-
-
-class Entry(NamedTuple):
-    """What one call of one attention layer leaves for the next token."""
-
-    layer: Module
-    keys: Array  # (B, heads, S, D)
-    values: Array
-    memory: tuple[Array, ...]  # what cross-attention projected them from; empty for self-attention
+from minigrad.errors import ConfigError, ShapeError, StateError
+from minigrad.nn.cache_check import History, is_known_to_cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,64 +22,57 @@ class KVCache:
         logits, cache = nn.KVCache().extend(model, prompt)     # (B, T) ids
         logits, cache = cache.extend(model, next_token)        # (B, 1): as if the model had been given all T + 1
 
-    A cache is a value: `extend` changes neither it nor the model, so one prompt can be continued in several ways.
-    The attention and position layers find it however deep they lie. Every other layer of the model must treat each
-    position by itself, as `Linear` and `LayerNorm` do.
+    A cache is a value: no method changes it or the model, so one prompt can be continued in several ways. The attention
+    and position layers find it however deep they lie, and so do `attention`, `with_past` and `positions` of
+    `functional`. All else in the model must treat each position by itself, as `Linear` and `LayerNorm` do. Where that
+    is in doubt, `check` compares the first new tokens with a pass over the whole sequence.
     """
 
     length: int = field(default=0, init=False)  # tokens seen so far
-    _entries: tuple[Entry, ...] = field(default=(), init=False, repr=False)  # in the order of the calls
+    check: bool = field(default=True, kw_only=True, repr=False)
+    _rows: int = field(default=0, init=False, repr=False)
+    _entries: tuple[past.Entry, ...] = field(default=(), init=False, repr=False)  # in the order of the calls
+    _history: History | None = field(default=None, init=False, repr=False)  # while there is something to check
 
     def extend(self, model: Module, x: Any) -> tuple[Any, KVCache]:
         """`model(x)` for new tokens x (B, T, ...) that follow the cached ones, and a cache that holds them too."""
         tokens = x[0] if isinstance(x, tuple) else x
         if len(getattr(tokens, "shape", ())) < 2:
             raise ShapeError("KVCache needs an array of shape (batch, time, ...). For one new token each: x[:, None].")
-        running = _Extension(self, [])
-        token = _running.set(running)
+        extension = past.Extension(self.length, self._entries, [])
+        token = past.running.set(extension)
         try:
             y = child_module(self, model).forward(x)
         finally:
-            _running.reset(token)
-        if len(running.entries) < len(self._entries):
-            raise StateError(_OTHER_MODEL)
-        longer = KVCache()
-        vars(longer).update(length=self.length + tokens.shape[1], _entries=tuple(running.entries))
-        return y, longer
+            past.running.reset(token)
+        if len(extension.entries) < len(self._entries):
+            raise StateError(past.OTHER_MODEL)
+        if self.length:
+            history = self._history and self._history.extended(model, x, y)
+        else:
+            history = History.of(x) if self.check and not is_known_to_cache(model) else None
+        return y, self._with(self.length + tokens.shape[1], len(tokens), extension.entries, history)
 
+    def crop(self, length: int) -> KVCache:
+        """The cache of the first `length` tokens, as when a guess is taken back. It copies nothing."""
+        if whole_number(self, "length", length, least=0) > self.length:
+            raise ConfigError(f"A KVCache of {self.length} tokens cannot be cropped to {length}.")
+        if not length:
+            return KVCache(check=self.check)
+        entries = [entry.cropped(length) for entry in self._entries]
+        return self._with(int(length), self._rows, entries, self._history and self._history.cropped(length))
 
-class _Extension(NamedTuple):
-    past: KVCache
-    entries: list[Entry]
+    def reorder(self, rows: Any) -> KVCache:
+        """The cache whose sequence i is this one's `rows[i]`, as beam search needs. Rows may repeat or be left out."""
+        rows = to_numpy(rows)
+        if rows.ndim != 1 or rows.dtype.kind not in "iu" or not np.all((rows >= 0) & (rows < self._rows)):
+            raise ConfigError(f"This KVCache needs a list of row numbers below {self._rows}, not {rows}.")
+        if any(entry.buffer is not None and len(entry.keys) != self._rows for entry in self._entries):
+            raise ShapeError("This KVCache cannot be reordered: the first axis of its keys is not the batch.")
+        entries = [entry.reordered(rows) for entry in self._entries]
+        return self._with(self.length, len(rows), entries, self._history and self._history.reordered(rows))
 
-
-_running: ContextVar[_Extension | None] = ContextVar("cache", default=None)
-
-
-def is_caching() -> bool:
-    """Whether this call is inside `KVCache.extend`."""
-    return _running.get() is not None
-
-
-def first_position() -> int:
-    """The position of the first token of this call: 0, unless a cache holds earlier ones."""
-    running = _running.get()
-    return 0 if running is None else running.past.length
-
-
-def recall(layer: Module) -> Entry | None:
-    """What this call of `layer` left the last time. None where no tokens came before."""
-    running = _running.get()
-    if running is None or not running.past.length:
-        return None
-    past, turn = running.past._entries, len(running.entries)
-    if turn >= len(past) or past[turn].layer is not layer:
-        raise StateError(_OTHER_MODEL)
-    return past[turn]
-
-
-def remember(entry: Entry) -> None:
-    """Leave an entry for the next token, if a cache is being extended."""
-    running = _running.get()
-    if running is not None:
-        running.entries.append(entry)
+    def _with(self, length: int, rows: int, entries: list[past.Entry], history: History | None) -> KVCache:
+        cache = KVCache(check=self.check)
+        vars(cache).update(length=length, _rows=rows, _entries=tuple(entries), _history=history)
+        return cache

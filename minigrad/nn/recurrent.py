@@ -8,10 +8,10 @@ from minigrad.core.arguments import check_batch_first, one_of, real_number, whol
 from minigrad.core.checks import as_lengths, as_sequence, repack, shape_error, tuple_size, unpack
 from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter, data_of
+from minigrad.core.past import is_caching
 from minigrad.core.printing import layer_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.nn.cache import is_caching
 from minigrad.nn.parts import as_gradient
 from minigrad.ops import recurrent as ops
 from minigrad.ops.random import dropout

@@ -63,6 +63,7 @@ class TransformerLayer(Module):
         *,
         causal: bool = False,
         rotary: bool | RotaryPositions = False,
+        num_kv_heads: int | None = None,
     ) -> None:
         check_batch_first(self, batch_first)
         self.d_model = whole_number(self, "d_model", d_model)
@@ -71,7 +72,9 @@ class TransformerLayer(Module):
         self.dropout = real_number(self, "dropout", dropout, 0, 1)
         self.layer_norm_eps = real_number(self, "layer_norm_eps", layer_norm_eps, least=0)
         self.norm_first, self.bias, self.causal, self.rotary = bool(norm_first), bool(bias), bool(causal), bool(rotary)
-        self.self_attn = MultiheadAttention(d_model, nhead, dropout, bias, causal=causal, rotary=rotary)
+        self.self_attn = MultiheadAttention(
+            d_model, nhead, dropout, bias, causal=causal, rotary=rotary, num_kv_heads=num_kv_heads
+        )
         self.linear1 = Linear(d_model, dim_feedforward, bias)
         if isinstance(activation, str):
             activation = _ACTIVATIONS[one_of(self, "activation", activation, list(_ACTIVATIONS))]()

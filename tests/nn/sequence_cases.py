@@ -7,6 +7,7 @@ from tests.nn.case import Case, floats
 
 LENGTHS = np.array([4, 1])
 PADDING = np.array([[False, False, False], [False, True, True]])
+POSITIONS = np.array([[0, 0, 1], [5, 2, 3]])
 MEMORY_PADDING = np.array([[False, False, False, False, True], [False, True, False, False, False]])
 
 
@@ -30,6 +31,19 @@ CASES = [
     Case(lambda: nn.SinusoidalPositions(5), floats(2, 3, 5)),
     Case(lambda: nn.RotaryPositions(6), floats(2, 3, 4, 6)),
     Case(lambda: nn.RotaryPositions(4, base=50.0, interleaved=True), floats(2, 3, 4), "interleaved"),
+    Case(lambda: nn.LearnedPositions(6, 4), several([2, 3, 4], POSITIONS), "positions"),
+    Case(lambda: nn.SinusoidalPositions(5), several([2, 3, 5], POSITIONS), "positions"),
+    Case(lambda: nn.RotaryPositions(4), several([2, 2, 3, 4], POSITIONS), "positions"),
+    Case(
+        lambda: nn.MultiheadAttention(8, 4, 0.2, causal=True, rotary=True, num_kv_heads=2),
+        several([2, 3, 8], nn.Mask(PADDING, positions=POSITIONS)),
+        "grouped",
+    ),
+    Case(
+        lambda: nn.MultiheadAttention(4, 2, kdim=3, num_kv_heads=1),
+        several([2, 1, 4], [2, 5, 3], [2, 5, 4]),
+        "one query",
+    ),
     Case(nn.LastStep, floats(2, 4, 3)),
     Case(lambda: nn.LastStep(bidirectional=True), several([2, 4, 6], LENGTHS), "lengths"),
     Case(lambda: nn.RNN(3, 5), floats(2, 4, 3)),

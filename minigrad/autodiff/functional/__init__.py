@@ -25,7 +25,7 @@ from minigrad.autodiff.functional.dense import (
     linear,
     rms_norm,
 )
-from minigrad.autodiff.functional.sequences import attention, gru, lstm, rnn
+from minigrad.autodiff.functional.sequences import attention, gru, lstm, positions, rnn, with_past
 from minigrad.autodiff.functional.spatial import adaptive_avg_pool, avg_pool, conv, conv_transpose, max_pool, sum_pool
 from minigrad.autodiff.indexing import gather, put, scatter
 from minigrad.autodiff.products import einsum, matmul
@@ -73,6 +73,7 @@ __all__ = [
     "matmul",
     "max_pool",
     "mish",
+    "positions",
     "prelu",
     "put",
     "relu",
@@ -88,4 +89,5 @@ __all__ = [
     "stop_gradient",
     "sum_pool",
     "tanh",
+    "with_past",
 ]

@@ -7,13 +7,15 @@ import numpy as np
 from minigrad import random
 from minigrad.autodiff.elementwise import array_like, astype, floats, where
 from minigrad.autodiff.functional.activations import dropout_rate
-from minigrad.autodiff.functional.arguments import optional, require
+from minigrad.autodiff.functional.arguments import axis_of, optional, require
 from minigrad.autodiff.graph import value
 from minigrad.autodiff.shapes import reshape
 from minigrad.backend.arrays import xp
+from minigrad.core import past
 from minigrad.errors import ConfigError, InputTypeError
-from minigrad.ops import attention as attention_ops
+from minigrad.ops import positions as position_ops
 from minigrad.ops import recurrent as ops
+from minigrad.ops.grouped_attention import grouped_attention
 from minigrad.ops.indices import check_indices
 from minigrad.ops.op import Op
 from minigrad.ops.shapes import broadcasts
@@ -27,15 +29,48 @@ def attention(
     `mask` broadcasts to (B, heads, T, S): True blocks a key, and floats are added and get a gradient. With `causal`,
     query t sees keys s ≤ t + S − T. A query that sees no key gives 0. `scale` defaults to 1 / √D.
     Dropout acts only while the tape is training.
+
+    k and v may have fewer heads, a divisor of q's: neighbouring heads of queries then share one. Inside
+    `nn.KVCache.extend`, the new keys and values of self-attention are cached, and follow those of the earlier tokens.
     """
     q = floats(q)
     k, v = floats(k, q), floats(v, q)
-    fits = q.ndim == k.ndim == v.ndim == 4 and k.shape == (*q.shape[:2], v.shape[2], q.shape[3])
-    expected = "q (B, heads, T, D), k (B, heads, S, D) and v (B, heads, S, Dv)"
-    require(fits and v.shape[:2] == q.shape[:2], "attention", expected, q=q, k=k, v=v)
+    fits = q.ndim == k.ndim == v.ndim == 4 and k.shape == (len(q), *v.shape[1:3], q.shape[3]) and len(v) == len(q)
+    expected = "q (B, heads, T, D), k (B, heads, S, D) and v (B, heads, S, Dv), or a divisor of the heads in k and v"
+    shared = fits and (k.shape[1] == q.shape[1] or (0 < k.shape[1] < q.shape[1] and q.shape[1] % k.shape[1] == 0))
+    require(shared, "attention", expected, q=q, k=k, v=v)
+    if past.is_caching():
+        k, v = _cached(q, k, v, mask, causal)
     scale, p = float(q.shape[3] ** -0.5 if scale is None else scale), dropout_rate(dropout_p, None)
     mask = None if mask is None else _additive(array_like(mask, q), q, (*q.shape[:3], k.shape[2]))
-    return attention_ops.attention(q, k, v, mask, bool(causal), scale, p, random.next_key() if p else 0)[0]
+    return grouped_attention(q, k, v, mask, bool(causal), scale, p, random.next_key() if p else 0)[0]
+
+
+def _cached(q: Any, k: Any, v: Any, mask: Any, causal: bool) -> tuple[Any, Any]:
+    """Self-attention brings a key for each query, and is causal or has a mask that covers the cached keys too."""
+    covered = mask is not None and np.shape(mask)[-1:] == (past.first_position() + k.shape[2],)
+    if q.shape[2] == k.shape[2] and (causal or covered):
+        return past.append(attention, k, v)
+    past.recall(attention)
+    past.remember(past.Entry(attention, None, None))
+    return k, v
+
+
+def with_past(k: Any, v: Any) -> tuple[Any, Any]:
+    """For attention that is written by hand: the keys and values (B, ..., S, D) of all the tokens so far.
+
+    Inside `nn.KVCache.extend`, k and v (B, ..., T, D) are cached, and come back after those of the earlier tokens.
+    Elsewhere they come back as they are. Do not write to the results, or keep them beyond the call.
+    """
+    k, v = floats(k), floats(v)
+    require(k.ndim >= 3 and k.shape[:-1] == v.shape[:-1], "with_past", "k and v (B, ..., T, D)", k=k, v=v)
+    return past.append(with_past, k, v) if past.is_caching() else (k, v)
+
+
+def positions(x: Any, axis: int = 1) -> Any:
+    """Where the tokens along an axis of x stand: 0, 1, 2, ..., or inside `nn.KVCache.extend` after the cached ones."""
+    x = x if hasattr(x, "shape") else np.asarray(x)
+    return position_ops.positions(x, axis_of(x, axis), past.first_position())
 
 
 def _additive(mask: Any, q: Any, scores: tuple[int, ...]) -> Any:

@@ -188,6 +188,11 @@ def _attention(graph: Graph, y: Array, q: Any, k: Any, v: Any, mask: Any, causal
     return F.matmul(np.where(blind, 0, F.softmax(np.where(blind, 0, scores))), v)
 
 
+@lowers("positions")
+def _positions(graph: Graph, y: Array, x: Any, axis: int, start: int) -> str:
+    return graph.node("Range", np.int64(start), np.int64(start + len(y)), np.int64(1))
+
+
 @lowers("reverse_steps")
 def _reverse_steps(graph: Graph, y: Array, x: Any, lengths: Any) -> Any:
     if lengths is None:
