@@ -9,7 +9,7 @@ from minigrad.backend.choice import get_backend, set_backend, use_backend
 from minigrad.backend.threads import get_num_threads, set_num_threads
 from minigrad.core.guards import no_such_name as _no_such_name
 from minigrad.core.module import Module, inference
-from minigrad.core.parameter import Buffer, Parameter
+from minigrad.core.parameter import Buffer, Parameter, undrawn
 from minigrad.core.trees import flatten, unflatten
 from minigrad.errors import GradientError, MinigradError
 from minigrad.ops.op import op
@@ -31,7 +31,7 @@ __all__ = [
     "autodiff", "data", "errors", "explain", "flatten", "get_backend", "get_num_threads", "grad", "gradcheck",
     "inference", "init", "jacobian", "load", "losses", "metrics", "nn", "onnx", "op", "optim", "profile", "random",
     "save", "schedule", "seed", "set_backend", "set_num_threads", "summary", "timeit", "to_numpy", "train",
-    "unflatten", "use_backend", "value_and_grad", "viz", "vjp", "xp",
+    "undrawn", "unflatten", "use_backend", "value_and_grad", "viz", "vjp", "xp",
 ]  # fmt: skip
 
 # These are imported at their first use, so that a program waits only for what it needs.

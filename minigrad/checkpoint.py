@@ -1,6 +1,9 @@
 """Saving and loading: a model, and with it the optimizer and the random stream, so that a run can resume."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from fnmatch import fnmatchcase
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,13 +16,16 @@ from minigrad.core.parameter import Owned
 from minigrad.core.trees import join
 from minigrad.errors import ConfigError, InputTypeError, StateError
 from minigrad.optim.base import BaseOptimizer
-from minigrad.records import files, foreign
+from minigrad.records import files, foreign, safetensors_files
 from minigrad.records.atomic import PathLike, as_path, atomic_file
+from minigrad.records.deferred import Deferred
 from minigrad.records.tags import Record, check_tag, count, field
 
 Optimizers: TypeAlias = BaseOptimizer | Mapping[str, BaseOptimizer]  # a dict is keyed by the path of each child
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
+Transforms: TypeAlias = Mapping[str, Callable[[Array], Array]]
 
+_MOST_CUT = 64  # an array of an npz is unpacked for a transform if it is at most so many times what the model needs
 _PRECISIONS = {"half": np.float16, "full": np.float32, "double": np.float64}
 _WEIGHTS_ONLY = {".safetensors": foreign.write_safetensors, ".npz": foreign.write_npz}
 _STREAM, _STREAM_VERSION = "splitmix64", 1
@@ -59,20 +65,42 @@ def load(
     optimizer: Optimizers | None = None,
     strict: bool = True,
     rename: Rename | None = None,
+    *,
+    transform: Transforms | None = None,
 ) -> state_dict.LoadReport:
     """Load a file of `save`, or any safetensors or npz file. If anything is wrong, nothing changes.
 
+    `path` may also be the .index.json of sharded safetensors, or a model's folder as the Hugging Face hub has it.
     The random stream is restored only if an optimizer is given.
 
-    strict   False loads the paths that both sides have, and reports the `missing` and the `unused` ones
-    rename   from the file's names to the model's paths: a function, or a dict of names and leading parts such as
-             {"layer1": "body.0", "fc": None}. None leaves an array out.
+    strict      False loads the paths that both sides have, and reports the `missing` and the `unused` ones
+    rename      from the file's names to the model's paths: a function, or a dict of names and leading parts such as
+                {"layer1": "body.0", "fc": None}. None leaves an array out.
+    transform   functions for the arrays on their way in, by pattern of the model's paths: {"*.weight": np.transpose}
     """
     path = as_path(path)
     shapes = {name: member.shape for name, member in walk(_as_model(model)) if isinstance(member, Owned)}
-    contents = files.read(path, lambda name, shape: shapes.get(_new_name(name, rename) or "") == shape)
-    with files.loading(path):
-        return restore(contents, model, optimizer, strict, rename)
+    functions = _by_path(transform or {}, shapes)
+
+    def is_wanted(name: str, shape: tuple[int, ...]) -> bool:
+        new = _new_name(name, rename) or ""
+        return shapes.get(new) == shape or (new in functions and prod(shape) <= _MOST_CUT * prod(shapes[new]))
+
+    with ExitStack() as stack:
+        if found := safetensors_files.find(path):
+            contents = files.Contents(
+                "safetensors", None, {"model": stack.enter_context(safetensors_files.opened(found))}
+            )
+        else:
+            contents = files.read(path, is_wanted)
+        with files.loading(path):
+            weights = files.section(contents, "model")
+            for name, array in weights.items():
+                if function := functions.get(_new_name(name, rename) or ""):
+                    if contents.format == "npz" and not is_wanted(name, array.shape):
+                        raise StateError(f"{name} has shape {array.shape}, far more than the model needs.")
+                    weights[name] = _transformed(name, array, function)
+            return restore(contents, model, optimizer, strict, rename)
 
 
 def gather(
@@ -124,6 +152,33 @@ def restore(
         random.set_state(stream)
     left_out = [name for name in weights if _new_name(name, rename) is None]
     return state_dict.LoadReport(report.missing, report.unused + left_out)
+
+
+def _by_path(transform: Transforms, paths: Iterable[str]) -> dict[str, Callable[[Array], Array]]:
+    if not isinstance(transform, Mapping) or not all(isinstance(p, str) and callable(f) for p, f in transform.items()):
+        raise InputTypeError('`transform` is a dict of functions by pattern, such as {"*.weight": np.transpose}.')
+    functions: dict[str, Callable[[Array], Array]] = {}
+    for pattern, function in transform.items():
+        matches = [path for path in paths if fnmatchcase(path, pattern)]
+        if not matches:
+            raise ConfigError(f"`transform` has the pattern {pattern!r}, which matches none of the model's paths.")
+        for path in matches:
+            if functions.setdefault(path, function) is not function:
+                raise ConfigError(f"`transform` has two functions for {path!r}.")
+    return functions
+
+
+def _transformed(name: str, array: Any, function: Callable[[Array], Array]) -> Deferred:
+    """The function runs now to show what it gives, and again at the end: to keep the results would take memory."""
+
+    def read(rows: Any) -> Array:
+        return to_numpy(function(array[...] if isinstance(array, Deferred) else np.array(array)))
+
+    try:
+        result = read(...)
+    except (ValueError, TypeError, IndexError) as error:
+        raise StateError(f"`transform` fails on {name}, of shape {np.shape(array)}: {error}") from error
+    return Deferred(result.shape, result.dtype, read, in_blocks=False)
 
 
 def _as_model(model: Any) -> Module:

@@ -131,8 +131,12 @@ class Parameter(Owned):
         self.init = init
         shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
         dtype = dtype or np.float32
-        start = self._draw(random.generator(), shape, 1.0, dtype) if _drawing.get() else np.zeros(shape, dtype)
-        self.data = asarray(start)
+        if _drawing.get():
+            self.data = asarray(self._draw(random.generator(), shape, 1.0, dtype))
+        elif isinstance(init, Constant):
+            self.data = asarray(np.array(np.broadcast_to(init.value, shape), dtype, order="C"))
+        else:
+            self.data, self.undrawn = asarray(np.zeros(shape, dtype)), True
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "requires_grad":  # it would be kept, and the parameter would go on learning
@@ -195,7 +199,11 @@ def substituted(values: Mapping[Any, Any]) -> Iterator[None]:
 
 @contextmanager
 def undrawn() -> Iterator[None]:
-    """New parameters are zeros, which cost no time and no memory until they are written: for a loader that sets all."""
+    """Build a model that is about to be loaded, without drawing its weights.
+
+    Inside the block, a parameter that would start at random is zeros, which cost no time and no memory until they are
+    written. The first load draws those for which it has no value.
+    """
     token = _drawing.set(False)
     try:
         yield

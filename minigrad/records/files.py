@@ -62,16 +62,23 @@ def decode(file: BinaryIO, name: str, wanted: foreign.ArrayFilter = lambda name,
     file.seek(0)
     start = file.read(64)
     file.seek(0)
-    try:
+    with parsing(name):
         if start.startswith(_HDF5_SIGNATURE):
             from minigrad.records import hdf5
 
             return Contents(hdf5.FORMAT, *hdf5.decode(file, size))
-        if start[8:9] == b"{":
+        if foreign.is_safetensors(start):
             return Contents("safetensors", None, {"model": foreign.read_safetensors(file)})
         if start.startswith(b"PK"):
             return Contents("npz", None, {"model": foreign.read_npz(file, wanted)})
         raise ParseError(_why_unknown(start))
+
+
+@contextmanager
+def parsing(name: str) -> Iterator[None]:
+    """Whatever a parser raises inside the block becomes a `FileError` that names the file."""
+    try:
+        yield
     except ParseError as cause:
         raise FileError(f"Cannot read {name}: {cause}.") from None
     except (MinigradError, MemoryError):

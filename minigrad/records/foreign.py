@@ -11,12 +11,13 @@ import numpy as np
 
 from minigrad.backend.arrays import Array
 from minigrad.errors import import_extra
+from minigrad.records.deferred import blocks
 from minigrad.records.tags import ParseError
 
 ArrayFilter: TypeAlias = Callable[[str, tuple[int, ...]], bool]  # given an array's name and shape
 
 _CHECKSUM = "minigrad.crc32"  # the format has none of its own, so minigrad's files carry one in their metadata
-_DTYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
+_DTYPES = {"BOOL": "?", "BF16": "<u2", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
 }
 
@@ -32,27 +33,44 @@ def read_safetensors(file: BinaryIO) -> dict[str, Array]:
     library = import_extra("safetensors", "safetensors", "Reading a .safetensors file")
     data = file.read()
     tensors = dict(library.deserialize(data))
-    arrays = {name: _as_array(name, tensors[name]) for name in sorted(tensors)}
-    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
-    if _CHECKSUM in metadata and metadata[_CHECKSUM] != _checksum(arrays):
-        raise ParseError("it is damaged: it fails its checksum")
+    arrays = {
+        name: from_bytes(name, tensor["dtype"], tensor["data"]).reshape(tensor["shape"])
+        for name, tensor in sorted(tensors.items())
+    }
+    verify(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__"), arrays)
     return arrays
 
 
-def _as_array(name: str, tensor: dict[str, Any]) -> Array:
-    if tensor["dtype"] == "BF16":  # NumPy lacks bfloat16, which is the upper half of a float32
-        flat = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-    elif tensor["dtype"] in _DTYPES:
-        flat = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]])
-    else:
-        raise ParseError(f"{name!r} holds {tensor['dtype']}, and minigrad reads only BF16, {', '.join(_DTYPES)}")
-    return flat.reshape(tensor["shape"])
+def is_safetensors(start: bytes) -> bool:
+    """Whether a file's first bytes are the length and the start of a JSON header."""
+    return start[8:9] == b"{"
 
 
-def _checksum(arrays: Mapping[str, Array]) -> str:
+def stored_dtype(name: str, kind: str) -> np.dtype[Any]:
+    """How the numbers of a safetensors dtype lie in the file."""
+    if kind not in _DTYPES:
+        raise ParseError(f"{name!r} holds {kind}, and minigrad reads only {', '.join(_DTYPES)}")
+    return np.dtype(_DTYPES[kind])
+
+
+def from_bytes(name: str, kind: str, data: Any) -> Array:
+    """The flat array of a safetensors dtype. NumPy lacks bfloat16, which is the upper half of a float32."""
+    flat = np.frombuffer(data, stored_dtype(name, kind))
+    return np.left_shift(flat, 16, dtype=np.uint32).view(np.float32) if kind == "BF16" else flat
+
+
+def verify(metadata: Mapping[str, str] | None, arrays: Mapping[str, Any]) -> None:
+    """Refuse the arrays of a safetensors file that has a checksum and fails it."""
+    if metadata and _CHECKSUM in metadata and metadata[_CHECKSUM] != _checksum(arrays):
+        raise ParseError("it is damaged: it fails its checksum")
+
+
+def _checksum(arrays: Mapping[str, Any]) -> str:
     crc = 0
     for name in sorted(arrays):
-        crc = zlib.crc32(arrays[name].reshape(-1).data, zlib.crc32(name.encode(), crc))
+        crc = zlib.crc32(name.encode(), crc)
+        for rows in blocks(arrays[name]):
+            crc = zlib.crc32(arrays[name][rows].reshape(-1).data, crc)
     return f"{crc:08x}"
 
 
