@@ -21,7 +21,7 @@ test-peers: .venv-peers/installed
 CUDA ?= cuda13
 test-gpu:
 	@python=$(PYTHON); \
-	if ! $$python -c "import charset_normalizer, cupy, h5py, hypothesis, numba, pytest, rich" 2>/dev/null; then \
+	if ! $$python -c "import charset_normalizer, cupy, filelock, h5py, hypothesis, numba, pytest, rich" 2>/dev/null; then \
 		$(MAKE) .venv-gpu/installed || exit; python=.venv-gpu/bin/python; \
 	fi; \
 	$$python -m minigrad info --backend cuda || exit; \

@@ -12,6 +12,7 @@ from minigrad.backend.arrays import is_float, on_gpu, synchronize, xp
 from minigrad.backend.choice import get_backend
 from minigrad.backend.kernels import kernels
 from minigrad.core.arguments import real_number, whole_number
+from minigrad.core.console import for_stdout
 from minigrad.core.module import Module
 from minigrad.core.trees import leaves, map_leaves
 from minigrad.errors import ConfigError, InputTypeError
@@ -40,7 +41,8 @@ class Timing:
     def __repr__(self) -> str:
         median, spread, best, first = (scaled(t, "s") for t in (self.median, self.spread, self.best, self.compile))
         calls = f"{len(self.samples):,}" + f" × {self.loops:,}" * (self.loops > 1)
-        return f"{median} a call (median of {calls}; spread {spread}, best {best}). The first call took {first} more."
+        text = f"{median} a call (median of {calls}; spread {spread}, best {best}). The first call took {first} more."
+        return for_stdout(text)
 
 
 def timeit(fn: Callable[[], Any], *, repeat: int | None = None, seconds: float = 0.5, warmup: int = 2) -> Timing:

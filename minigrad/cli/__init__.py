@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import minigrad
+from minigrad.core import console
 from minigrad.errors import MinigradError
 
 __all__ = ["main"]
@@ -43,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0, 2 for bad input, or 130 after an interrupt."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
-        sys.stdout.reconfigure(errors="backslashreplace")  # printing a user's text must not fail in an ASCII locale
+        sys.stdout.reconfigure(errors=console.ERRORS)  # printing must not fail in an ASCII locale or a Windows pipe
     parser = build_parser()
     try:
         args = parser.parse_args(argv)

@@ -22,9 +22,9 @@ from minigrad.core.module import Module
 from minigrad.data.tables.features import width
 from minigrad.data.targets import output_count
 from minigrad.errors import FileError, MissingFileError
-from minigrad.records.atomic import PathLike, as_path, atomic_file, write_atomic
+from minigrad.records.atomic import PathLike, as_path, atomic_file, replace, write_atomic
 from minigrad.records.files import reading
-from minigrad.train.run import reader
+from minigrad.train.run import reader, replaced
 
 FORMAT, VERSION = "minigrad-model", 1
 CONFIG, WEIGHTS, EXAMPLE, CODE = "model.json", "model.h5", "example.npy", "code"
@@ -61,17 +61,19 @@ def refuse_to_replace(directory: Path, code: dict[str, bytes], resume: bool) -> 
     """Raise if a new run would replace a file that does not belong to a run, such as an imported model.h5."""
     if (directory / reader.SETTINGS).exists():  # the Learner refuses a run, or resumes one that was killed at its start
         needed = [directory / WEIGHTS] if resume else []
+        if resume and reader.step_files(directory / reader.CHECKPOINTS):
+            print_notes([f"{directory} has no {CONFIG}, so the data and the options cannot be checked against it."])
     else:
         needed = [directory / name for name in (WEIGHTS, CONFIG, EXAMPLE)]
         copies = {directory / CODE / name: source for name, source in code.items()}
-        needed += [path for path, source in copies.items() if path.is_file() and path.read_bytes() != source]
+        if not replaced.waiting(directory):  # else they are of a run that --overwrite has set aside
+            needed += [path for path, source in copies.items() if path.is_file() and path.read_bytes() != source]
     for path in filter(Path.exists, needed):
         raise FileError(f"{path} exists, and training would replace it. Choose another --out, or pass --overwrite.")
 
 
 def write_description(directory: Path, config: dict[str, Any], example: np.ndarray, code: dict[str, bytes]) -> None:
-    """Write all but the weights, at the start of training. The weights of an earlier run there no longer apply."""
-    (directory / WEIGHTS).unlink(missing_ok=True)
+    """Write all but the weights, at the start of training."""
     for name, source in code.items():
         (directory / CODE / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomic(directory / CODE / name, source)
@@ -83,12 +85,36 @@ def write_description(directory: Path, config: dict[str, Any], example: np.ndarr
     )
 
 
+def load_finished(directory: Path, model: Module) -> bool:
+    """Load the final weights, if the run has them. Damaged ones are renamed, in case they can be repaired."""
+    try:
+        checkpoint.load(directory / WEIGHTS, model)
+    except MissingFileError:
+        return False
+    except FileError as error:
+        if not reader.step_files(directory / reader.CHECKPOINTS):
+            raise
+        replace(directory / WEIGHTS, (directory / WEIGHTS).with_suffix(".unreadable"))
+        print_notes([f"{error} It is made again from the checkpoints."])
+        return False
+    return True
+
+
+def _overwritten(directory: Path) -> str:
+    """For a run that cannot be used: where the one before it is."""
+    if (directory / replaced.MOVING).exists():
+        return " An --overwrite was killed as it began: `minigrad train --resume` brings the run back."
+    return "".join(f" The run that it was to replace is whole, in {path}." for path in replaced.waiting(directory))
+
+
 def read_config(directory: PathLike) -> dict[str, Any]:
     """The checked contents of a run's model.json."""
     path = as_path(directory) / CONFIG
     if not path.is_file():
         cause = f"it has no {CONFIG}" if path.parent.is_dir() else "there is no such folder"
-        raise MissingFileError(f"{directory} is not a run of `minigrad train --out DIR`: {cause}.")
+        raise MissingFileError(
+            f"{directory} is not a run of `minigrad train --out DIR`: {cause}.{_overwritten(path.parent)}"
+        )
     with reading(path, "a run's description", ValueError, RecursionError) as file:
         config = json.load(file)
     if not isinstance(config, dict) or config.get("format") != FORMAT:
@@ -120,7 +146,8 @@ def weights_of(folder: Path) -> Path:
     is_ours = (folder / CONFIG).exists()  # and not a Learner's, which never gets final weights
     if latest is None:
         remedy = " Finish it with `minigrad train --resume`." if is_ours else ""
-        raise MissingFileError(f"{folder} has no {WEIGHTS} and no checkpoint.{remedy}")
+        raise MissingFileError(f"{folder} has no {WEIGHTS} and no checkpoint.{remedy}{_overwritten(folder)}")
     if is_ours:
-        print_notes([f"The training in {folder} has not finished: these are the weights of {latest.name}."])
+        note = f"The training in {folder} has not finished: these are the weights of {latest.name}."
+        print_notes([note + _overwritten(folder)])
     return latest

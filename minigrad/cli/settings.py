@@ -2,7 +2,8 @@
 
 import argparse
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,16 +44,29 @@ DEFAULTS: dict[str, Any] = {
 _NAMES = ("target", "inputs", "ignore", "categorical", "dates")  # of columns or arrays
 
 
-def choose_directory(args: argparse.Namespace) -> Path:
-    """`--out`, or else runs/NAME, runs/NAME-2, ...: the first that is free, or to resume the last that is not."""
+def given_directory(args: argparse.Namespace) -> Path | None:
+    """`--out`, or to resume the last of runs/NAME, runs/NAME-2, ... None if the run needs a `new_directory`."""
     if args.out:
         return Path(args.out).expanduser()
     if args.overwrite:
         raise ConfigError("--overwrite needs --out, to say which run to replace.")
+    taken = list(itertools.takewhile(Path.exists, _numbered(args))) if args.resume else []
+    return taken[-1] if taken else None
+
+
+def new_directory(args: argparse.Namespace) -> Path:
+    """Make the first of runs/NAME, runs/NAME-2, ... that is free. Of two commands that try one, only one succeeds."""
+    RUNS.mkdir(exist_ok=True)
+    names = _numbered(args)
+    while True:
+        with suppress(FileExistsError):
+            (path := next(names)).mkdir()
+            return path
+
+
+def _numbered(args: argparse.Namespace) -> Iterator[Path]:
     name = Path(args.data).absolute().stem
-    candidates = (RUNS / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
-    taken = list(itertools.takewhile(Path.exists, candidates))
-    return taken[-1] if taken and args.resume else RUNS / (f"{name}-{len(taken) + 1}" if taken else name)
+    return (RUNS / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
 
 
 def apply_defaults(args: argparse.Namespace, saved: Mapping[str, Any] | None) -> None:

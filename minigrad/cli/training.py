@@ -22,6 +22,9 @@ from minigrad.data.augment import RandomFlip, RandomShift
 from minigrad.data.targets import output_count
 from minigrad.errors import ConfigError, ShapeError, StateError
 from minigrad.train.distributed import default_group
+from minigrad.train.run import reader, replaced
+from minigrad.train.run.checkpoints import load_weights
+from minigrad.train.run.directory import RunFiles, claim
 from minigrad.viz.plots.film import Film
 from minigrad.viz.plots.movies import check_film_file
 
@@ -30,18 +33,34 @@ LARGEST_SNAPSHOT = 5_000_000  # parameters
 
 
 @dataclass
-class Setup(loop.Callback):
-    """What a training starts from. As a callback, it writes model.json once the Learner has locked the directory."""
+class Setup(RunFiles):
+    """What a training starts from. As a callback, it writes the model's files while the Learner holds the lock."""
 
-    directory: Path
     problem: TrainingProblem
     network: networks.Network
     config: dict[str, Any]
     example: np.ndarray
+    keeps_best: bool  # and not the last epoch
+    finished: bool = False  # the run had its final weights before this command
+
+    def files(self, directory: Path) -> tuple[list[Path], list[Path]]:
+        names, code = (run_directory.CONFIG, run_directory.WEIGHTS, run_directory.EXAMPLE), run_directory.CODE
+        sources = {directory / code / name for name in self.network.code}
+        if (directory / run_directory.CONFIG).exists():
+            sources.update(directory.glob(f"{code}/**/*.py"))
+        return [directory / name for name in names], sorted(sources)
 
     def on_start(self, progress: loop.Progress) -> None:
-        if progress.rank == 0:
-            run_directory.write_description(self.directory, self.config, self.example, self.network.code)
+        if progress.rank == 0 and progress.directory:
+            run_directory.write_description(progress.directory, self.config, self.example, self.network.code)
+
+    def on_end(self, progress: loop.Progress) -> None:
+        if progress.rank == 0 and progress.directory and progress.status in ("finished", "stopped early"):
+            if self.finished and run_directory.load_finished(progress.directory, progress.model):
+                return
+            if self.keeps_best:
+                load_weights(progress.directory, progress.model, "best")
+            checkpoint.save(progress.directory / run_directory.WEIGHTS, progress.model)
 
 
 def train(args: argparse.Namespace) -> None:
@@ -50,23 +69,44 @@ def train(args: argparse.Namespace) -> None:
     with group.abort_on_error():
         if args.film is not None and group.rank == 0:
             check_film_file(args.film)
-        setup = _prepare(args, Path(group.broadcast_json(str(settings.choose_directory(args)))))
-    if group.rank == 0:
-        _announce(args, setup, group.size)
+        name = group.broadcast_json(str(settings.given_directory(args) or ""))
+        if name and group.rank == 0 and (Path(name) / replaced.MOVING).exists():
+            claim(Path(name)).close()  # which makes the run whole again, before its settings are read
+        setup = _prepare(args, Path(name) if group.broadcast_json(name) else None)
+        if not name:  # only now, so that bad input leaves no folder behind
+            name = group.broadcast_json("" if group.rank else str(settings.new_directory(args)))
+        directory = Path(name)
+        setup.finished = group.broadcast_json(args.resume and not group.rank and _has_finished(directory, setup))
     # The film is saved only after the model, so that a failure to write it cannot lose the model.
     film = Film(input_shape=setup.example.shape[1:]) if args.film is not None and group.rank == 0 else None
-    summary = _fit(args, setup, film)
+    if not setup.finished or args.film is not None:
+        if group.rank == 0:
+            _announce(args, setup, group.size)
+        _fit(args, setup, directory, film)
     if group.rank == 0:
-        _finish(args, setup, summary, film, started)
+        _report(args, setup, directory, film, started)
 
 
-def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
-    resumed = args.resume and (directory / run_directory.CONFIG).exists()
-    saved = run_directory.read_config(directory) if resumed else None
+def _has_finished(directory: Path, setup: Setup) -> bool:
+    """Whether a resumed run has its final weights, which are then loaded. Nothing may take their place."""
+    if not (directory / run_directory.WEIGHTS).exists():
+        return False
+    with claim(directory):
+        if finished := run_directory.load_finished(directory, setup.network.model):
+            run_directory.write_description(directory, setup.config, setup.example, setup.network.code)
+            replaced.discard(directory)
+            print(f"The run in {directory} has finished already.")
+    return finished
+
+
+def _prepare(args: argparse.Namespace, directory: Path | None) -> Setup:
+    resumed = directory if directory and args.resume and (directory / run_directory.CONFIG).exists() else None
+    saved = run_directory.read_config(resumed) if resumed else None
     typed_model = args.model
     settings.apply_defaults(args, saved["settings"] if saved else None)
     # A resumed run keeps the code that it began with.
-    model, folder = (saved["settings"]["model"], directory / run_directory.CODE) if saved else (args.model, Path())
+    model = saved["settings"]["model"] if saved else args.model
+    folder = resumed / run_directory.CODE if resumed else Path()
     random.seed(args.seed)
 
     problem = load_problem(args)
@@ -89,7 +129,7 @@ def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
     if args.augment and len(shape) != 3:
         raise ConfigError(f"--augment changes images, but a sample of {args.data} has shape {shape}.")
     network = networks.build(model, shape, outputs, folder)
-    if default_group().rank == 0:
+    if directory is not None and default_group().rank == 0:
         if saved is not None:
             problem.notes.extend(_edited_since(typed_model, network.code))
         elif not args.overwrite:
@@ -100,7 +140,8 @@ def _prepare(args: argparse.Namespace, directory: Path) -> Setup:
     example = to_numpy(next(iter(problem.held_out.loader(run_directory.EXAMPLE_ROWS, seed=0, prefetch=0)))[0])
     if (found := getattr(network.try_on(example), "shape", None)) != (len(example), outputs):
         raise ShapeError(f"{model} must give shape {(len(example), outputs)} for inputs {example.shape}, not {found}.")
-    return Setup(directory, problem, network, config, example)
+    # A test set that came with the data must not choose the weights that it then scores.
+    return Setup(problem, network, config, example, keeps_best=bool(problem.own_split or args.patience))
 
 
 def _edited_since(model: str | None, code: dict[str, bytes]) -> list[str]:
@@ -126,7 +167,7 @@ def _announce(args: argparse.Namespace, setup: Setup, ranks: int) -> None:
     print(f"Training {args.model} ({size:,} parameters) on {where}, in batches of {args.batch_size}.", flush=True)
 
 
-def _fit(args: argparse.Namespace, setup: Setup, film: Film | None) -> loop.Summary:
+def _fit(args: argparse.Namespace, setup: Setup, directory: Path, film: Film | None) -> None:
     problem, classes = setup.problem, setup.problem.target.get("classes")
     changes = {"flip": RandomFlip(), "shift": RandomShift(max(1, setup.example.shape[-1] // 12))}
     batches = problem.train.loader(args.batch_size, shuffle=True, augment=[changes[name] for name in args.augment])
@@ -136,14 +177,14 @@ def _fit(args: argparse.Namespace, setup: Setup, film: Film | None) -> loop.Summ
         loss_for(problem.target),
         optim.Adam(lr=schedule.Cosine(args.lr, num_iters=steps)),
         metrics=[metrics.Accuracy() if classes else metrics.R2()],
-        directory=setup.directory,
+        directory=directory,
     )
     callbacks = [setup, *([film] if film else []), *([loop.TensorBoard()] if args.tensorboard else [])]
     if sum(parameter.size for parameter in learner.model.parameters().values()) <= LARGEST_SNAPSHOT:
         callbacks.append(loop.Snapshots(every=math.ceil(steps / SNAPSHOTS)))
     about = {"data": setup.config["data"]["name"], "model": networks.short_name(args.model), "seed": args.seed}
     about |= {"classes": classes} if classes else {f"target_{name}": problem.target[name] for name in ("mean", "std")}
-    summary = learner.fit(
+    learner.fit(
         batches,
         problem.held_out.loader(BATCH_SIZE),
         args.epochs,
@@ -154,22 +195,18 @@ def _fit(args: argparse.Namespace, setup: Setup, film: Film | None) -> loop.Summ
         callbacks=callbacks,
         about=about,
     )
-    # A test set that came with the data must not choose the weights that it then scores.
-    if problem.own_split or args.patience:
-        learner.restore("best")
-    return summary
 
 
-def _finish(args: argparse.Namespace, setup: Setup, summary: loop.Summary, film: Film | None, started: float) -> None:
-    model, problem = setup.network.model, setup.problem
-    checkpoint.save(setup.directory / run_directory.WEIGHTS, model)
-    scores = score(model, problem.held_out, problem.target)
-    chosen = "of the epoch with the lowest held-out loss" if problem.own_split or args.patience else "of the last epoch"
-    print(f"Held out: {format_scores(scores)}.\nThe model {chosen} is in {setup.directory}.")
+def _report(args: argparse.Namespace, setup: Setup, directory: Path, film: Film | None, started: float) -> None:
+    problem = setup.problem
+    scores = score(setup.network.model, problem.held_out, problem.target)
+    chosen = "of the epoch with the lowest held-out loss" if setup.keeps_best else "of the last epoch"
+    print(f"Held out: {format_scores(scores)}.\nThe model {chosen} is in {directory}.")
     seconds = round(time.perf_counter() - started, 3)
     if film is not None:
         film.save(args.film)
         print(f"The film is in {args.film}.")
     if args.json:
-        facts = {"task": problem.target["task"], "epochs": len(summary.history), "directory": str(setup.directory)}
+        epochs = sum(record["kind"] == "epoch" for record in reader.read_log(directory))
+        facts = {"task": problem.target["task"], "epochs": epochs, "directory": str(directory)}
         print_json({**scores, "seconds": seconds, "backend": get_backend(), **facts})

@@ -6,13 +6,14 @@ import hashlib
 import linecache
 import os
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from minigrad.backend.arrays import Array, beside
 from minigrad.core.module import Module
 from minigrad.core.parameter import undrawn
 from minigrad.errors import ConfigError, FileError, InputTypeError, import_extra
-from minigrad.records.atomic import PathLike, as_path, atomic_file
+from minigrad.records.atomic import PathLike, as_path, atomic_file, replace, sync_folder, write_atomic
 
 if TYPE_CHECKING:
     import onnx
@@ -33,16 +34,40 @@ def convert(path: PathLike | onnx.ModelProto, directory: PathLike, overwrite: bo
     code, weights = folder / "model.py", folder / "model.h5"
     for existing in (file for file in (code, weights) if os.path.lexists(file) and not overwrite):
         raise FileError(f"{existing} exists, and may have been edited. Choose another folder, or pass --overwrite.")
+    for blocked in filter(Path.is_dir, (code, weights)):
+        raise FileError(f"Cannot write {blocked}: it is a folder.")
     translation = _translate(path)
     text = translation.source
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
-    with atomic_file(code) as source, atomic_file(weights) as file:
-        source.write(text.encode())
-        source.flush()  # a full disk must show before either file is replaced
-        hdf5.write(file, {"model": _Lazily(translation.weights)})
+    code, weights = code.resolve(), weights.resolve()  # a link stays a link
+    new_code, new_weights = (path.with_name(f"{path.name}.incoming") for path in (code, weights))
+    try:
+        write_atomic(new_code, text)
+        with atomic_file(new_weights) as file:
+            hdf5.write(file, {"model": _Lazily(translation.weights)})
+        _swap_in(new_code, new_weights, code, weights)
+    finally:
+        new_code.unlink(missing_ok=True)
+        new_weights.unlink(missing_ok=True)
+
+
+def _swap_in(new_code: Path, new_weights: Path, code: Path, weights: Path) -> None:
+    """The old source steps aside first, so that a kill never leaves it beside weights that are not its own."""
+    old_code = code.with_name(f"{code.name}.outgoing")
+    try:
+        if code.is_file():
+            replace(code, old_code)
+        replace(new_weights, weights)
+        replace(new_code, code)
+    except OSError as error:
+        if old_code.exists() and new_weights.exists():
+            replace(old_code, code)
+        raise FileError(f"Cannot write {error.filename2 or code}: {error.strerror}.") from error
+    sync_folder(code.parent)
+    old_code.unlink(missing_ok=True)
 
 
 def instantiate(translation: Translation) -> Module:

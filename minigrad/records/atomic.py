@@ -5,17 +5,23 @@ import re
 import secrets
 import shutil
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from minigrad.errors import FileError, InputTypeError, MinigradError, MissingFileError
+from minigrad.records.locks import try_lock
 
 if sys.platform != "win32":
     import fcntl
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+RETRY_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 1, 2)  # the waits for a program that has a file open
+_LOCK = ".minigrad-lock"  # beside a temporary file, and locked for as long as its writer lives
+_LEFTOVER = re.compile(rf"(\..+\.[0-9a-f]{{16}})(\.tmp|{re.escape(_LOCK)})")
 
 
 def as_path(path: PathLike) -> Path:
@@ -57,50 +63,67 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
 def _replacing(target: Path) -> Iterator[BinaryIO]:
     prefix = f".{target.name[:50]}."  # short enough for any file system
     _remove_leftovers(target.parent, prefix)
-    temporary = target.with_name(f"{prefix}{secrets.token_hex(8)}.tmp")
+    stem = f"{prefix}{secrets.token_hex(8)}"
+    temporary, lock = target.with_name(f"{stem}.tmp"), target.with_name(stem + _LOCK)
+    target.parent.stat()  # the lock would make a folder that is missing
     try:
-        with temporary.open("x+b") as file, _try_lock(file):
-            with suppress(OSError):
-                shutil.copymode(target, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            file.close()  # Windows renames no open file
-            os.replace(temporary, target)
-    except BaseException:
-        with suppress(OSError):
-            temporary.unlink()
-        raise
-    # The rename is durable only once the folder is. Windows and some network file systems cannot sync one.
+        # Another writer that is looking for leftovers may hold the new lock for a moment.
+        with try_lock(lock, seconds=5) or ExitStack():
+            with temporary.open("x+b") as file:
+                with suppress(OSError):
+                    shutil.copymode(target, temporary)
+                yield file
+                sync(file)
+            replace(temporary, target)  # only now, since Windows renames no open file
+    finally:
+        _remove(temporary, lock)
+    sync_folder(target.parent)
+
+
+def replace(source: Path, target: Path) -> None:
+    """Rename a file over another. Windows refuses that while any program has either open, so it is tried again."""
+    for seconds in RETRY_SECONDS:
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(seconds)
+    os.replace(source, target)
+
+
+def sync(file: BinaryIO) -> None:
+    """Return once what was written to the file is on the disk."""
+    file.flush()
+    _sync_descriptor(file.fileno())
+
+
+def sync_folder(path: Path) -> None:
+    """A rename is durable only once its folder is. Windows and some network file systems cannot sync one."""
     with suppress(OSError):
-        folder = os.open(target.parent, os.O_RDONLY)
+        folder = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            _sync_descriptor(folder)
         finally:
             os.close(folder)
 
 
-@contextmanager
-def _try_lock(file: BinaryIO) -> Iterator[bool]:
-    """Whether the file could be locked. The lock lasts through the block, even if the file is closed in it."""
-    if sys.platform == "win32":
-        yield False
-        return
-    with open(os.dup(file.fileno()), "rb", buffering=0) as holder:
-        try:
-            fcntl.flock(holder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            locked = True
-        except OSError:
-            locked = False
-        yield locked
+def _sync_descriptor(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # there `fsync` stops at the drive's cache
+        with suppress(OSError):  # not every file system can do more
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def _remove_leftovers(folder: Path, prefix: str) -> None:
-    """Delete the temporary files of killed writers. A live writer locks its file before the first byte."""
-    pattern = re.compile(re.escape(prefix) + r"[0-9a-f]{16}\.tmp")
+    """Delete what killed writers left in a folder: temporary files of this target, and any that have our lock."""
     with suppress(OSError):
-        for leftover in [folder / name for name in os.listdir(folder) if pattern.fullmatch(name)]:
-            if leftover.stat().st_size:
-                with leftover.open("r+b") as file, _try_lock(file) as abandoned:
-                    if abandoned:
-                        leftover.unlink()
+        matches = filter(None, map(_LEFTOVER.fullmatch, os.listdir(folder)))
+        for stem in {match[1] for match in matches if match[2] == _LOCK or match[1][:-16] == prefix}:
+            files = folder / f"{stem}.tmp", folder / (stem + _LOCK)
+            if abandoned := try_lock(files[1], required=True):
+                with abandoned:  # under the lock, so that a writer which is just beginning makes a new one
+                    _remove(*files)
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()

@@ -33,8 +33,8 @@ class Progress:
 class Callback:
     """Subclass this, and override what you need. Under MPI it runs on every rank: write files on rank 0 alone.
 
-    A checkpoint does not hold a callback's attributes. One that changes the training resumes exactly if it works
-    from `progress.step` or `progress.history`.
+    Resuming restores the settings that a callback has changed, such as `optimizer.lr`, but not its own attributes.
+    In place of those, work from `progress.step` or `progress.history`.
     """
 
     def on_start(self, progress: Progress) -> None:

@@ -4,11 +4,11 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from minigrad import checkpoint, random
+from minigrad import random
 from minigrad.backend import faults
 from minigrad.core.arguments import child_module, real_number, whole_number
 from minigrad.core.module import Module
-from minigrad.errors import BackendError, ConfigError, MissingFileError
+from minigrad.errors import BackendError, ConfigError
 from minigrad.metrics.base import Metric
 from minigrad.metrics.running import RunningMetrics, prepare_metrics
 from minigrad.records.atomic import PathLike, as_path
@@ -18,8 +18,7 @@ from minigrad.train.callbacks import Callback
 from minigrad.train.config import FitConfig
 from minigrad.train.distributed import SINGLE_PROCESS, ProcessGroup, default_group
 from minigrad.train.loop import Loop
-from minigrad.train.run.checkpoints import Checkpoints, copy_from_rank_0
-from minigrad.train.run.reader import read_run
+from minigrad.train.run.checkpoints import Checkpoints, copy_from_rank_0, load_weights
 from minigrad.train.step.divergence import DivergenceError
 from minigrad.train.step.functions import Step, StepFunctions
 from minigrad.train.step.optimizers import as_optimizer
@@ -163,11 +162,7 @@ class Learner:
         group = _all_ranks_or_alone()
         with group.abort_on_error():
             if group.rank == 0:
-                run = read_run(self.directory)
-                path = run.best_checkpoint if which == "best" else run.last_checkpoint
-                if path is None:
-                    raise MissingFileError(f"The run in {self.directory} has no {which} checkpoint.")
-                checkpoint.load(path, self.model)
+                load_weights(as_path(self.directory), self.model, which)
             copy_from_rank_0(group, self.model)
 
     def find_lr(

@@ -56,7 +56,7 @@ class Loop:
     def run(self, epochs_before: int) -> Summary:
         progress = self.progress
         with self.signals.deferred(), self.group.abort_on_error(DivergenceError), ExitStack() as cleanup:
-            cleanup.callback(self.checkpointer.close)
+            cleanup.push(self.checkpointer.close)
             state = self.state = self.checkpointer.begin(epochs_before)
             self._began = time.monotonic() - state.seconds
             progress.history, progress.batch = state.history, state.batch
@@ -83,6 +83,7 @@ class Loop:
             for callback in self.config.callbacks:
                 callback.on_start(self.progress)
                 cleanup.callback(callback.on_end, self.progress)
+        self.checkpointer.follow_settings(self.state)
         if self.config.show and self.group.rank == 0:
             display = self.log.display = display_for_stdout()
             cleanup.callback(display.close)

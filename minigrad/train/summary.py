@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from minigrad.core.console import for_stdout
 from minigrad.train.stopping import best_epoch
 
 
@@ -31,7 +32,7 @@ class Summary:
             for name, (epoch, value) in self.best.items():
                 last = format_metric(self.history[-1].get(name, float("nan")))
                 lines.append(f"  {name:{width}}  {last:>9}  {format_metric(value):>9}  {epoch:>8}")
-        return "\n".join(lines)
+        return for_stdout("\n".join(lines))
 
     def _print(self) -> None:
         print(self, flush=True)

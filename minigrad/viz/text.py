@@ -10,6 +10,7 @@ import numpy as np
 from rich.cells import cell_len
 
 from minigrad.backend.arrays import Array
+from minigrad.core.console import for_stdout
 
 NOTHING = "-"
 UNKNOWN = "?"
@@ -81,11 +82,11 @@ class TextTable:
     notes: Sequence[str] = ()
 
     def text(self) -> str:
-        rows = [list(map(printable, row)) for row in (self.headings, *self.rows)]
+        rows = [[for_stdout(printable(cell)) for cell in row] for row in (self.headings, *self.rows)]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(_padded, row, widths, self.alignment)).rstrip() for row in rows]
         rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-        return "\n".join([lines[0], rule, *lines[1:], rule, *map(printable, self.notes)])
+        return for_stdout("\n".join([lines[0], rule, *lines[1:], rule, *map(printable, self.notes)]))
 
     def html(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:

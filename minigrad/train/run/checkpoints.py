@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from minigrad import checkpoint
 from minigrad.backend.arrays import Array
 from minigrad.core.arguments import real_number, whole_number
 from minigrad.core.module import Module
-from minigrad.errors import ConfigError, FileError, StateError
+from minigrad.errors import ConfigError, FileError, MissingFileError, StateError
 from minigrad.records import files, tags
 from minigrad.train.distributed import ProcessGroup
 from minigrad.train.run import reader
+from minigrad.train.run.changes import Changes, SettingChanges
 from minigrad.train.run.log import print_note
+from minigrad.train.stopping import best_epoch
 
 KIND = "learner"
 VERSION = 1
@@ -54,9 +57,18 @@ class Checkpoints:
         saved = reader.step_files(folder)
         if self.last is not None:
             last = max(self.last, inside_epoch or best_step not in saved)
+            if not last and len(saved) > 1 and not _is_readable(saved[best_step or 0]):
+                last = 1  # a damaged best must not become the only one
             for step in list(saved)[: max(0, len(saved) - last)]:
                 if not (self.best and step == best_step):
-                    saved[step].unlink(missing_ok=True)
+                    with suppress(OSError):  # on Windows, one that is open for reading has to wait for the next time
+                        saved[step].unlink()
+
+
+def _is_readable(path: Path) -> bool:
+    with suppress(FileError):
+        return bool(files.read(path))
+    return False
 
 
 @dataclass
@@ -74,6 +86,8 @@ class TrainingState:
     seconds: float = 0.0
     epoch_seconds: float = 0.0
     log_size: int = 0
+    changes: Changes = field(default_factory=dict)  # to the settings, since the run began
+    schedules: dict[str, Any] = field(default_factory=dict)  # the records of those that are among the changes
 
 
 def save(path: Path, model: Module, optimizer: Any, state: TrainingState, metrics: dict[str, Array]) -> None:
@@ -83,7 +97,7 @@ def save(path: Path, model: Module, optimizer: Any, state: TrainingState, metric
 
 
 def resume(
-    folder: Path, model: Module, optimizer: Any, batching: Mapping[str, Any]
+    folder: Path, model: Module, optimizer: Any, batching: Mapping[str, Any], settings: SettingChanges
 ) -> tuple[TrainingState, dict[str, Array]] | None:
     """Restore the newest readable checkpoint, if there is one, and return its state and running metrics."""
     paths = list(reader.step_files(folder).values())
@@ -101,9 +115,23 @@ def resume(
             tags.check_tag(record, KIND, VERSION, "the run")
             state = TrainingState(**json.loads(tags.field(record, "place", str, "the run")))
             _check_batching(state, batching)
-            checkpoint.restore(contents, model, optimizer)
+            with settings.schedules_of(state.changes):
+                checkpoint.restore(contents, model, optimizer)
         return state, record["tally"]
     return None
+
+
+def load_weights(directory: Path, model: Module, which: str) -> None:
+    """Load the "best" or the "last" checkpoint of a run, and say so if that epoch's own is gone."""
+    run = reader.read_run(directory)
+    path = run.best_checkpoint if which == "best" else run.last_checkpoint
+    if path is None:
+        raise MissingFileError(f"The run in {directory} has no {which} checkpoint.")
+    checkpoint.load(path, model)
+    metric = run.settings.get("watched", "loss")
+    best = best_epoch(run.epochs, metric, run.settings.get("higher_is_better", {}).get(metric, False))
+    if which == "best" and best and best["step"] not in run.checkpoints:
+        print_note(f"Epoch {best['epoch']} was the best, but has no checkpoint. Loaded {path}, the best that is left.")
 
 
 def _check_batching(state: TrainingState, now: Mapping[str, Any]) -> None:

@@ -3,9 +3,8 @@
 import json
 import math
 import os
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,35 +12,48 @@ import numpy as np
 
 from minigrad.backend.arrays import Array, to_numpy
 from minigrad.errors import FileError, MinigradError
-from minigrad.records.atomic import atomic_file, write_atomic
-from minigrad.train.run import reader
+from minigrad.records.atomic import atomic_file, replace, sync, write_atomic
+from minigrad.records.locks import try_lock
+from minigrad.train.callbacks import Callback
+from minigrad.train.run import reader, replaced
 
-if sys.platform != "win32":
-    import fcntl
+
+class RunFiles(Callback):
+    """A callback whose files are part of the run, so that they are set aside with it when it is overwritten."""
+
+    def files(self, directory: Path) -> tuple[list[Path], list[Path]]:
+        """The files to move, and those to copy since they may be the user's own."""
+        raise NotImplementedError
 
 
 class RunDirectory:
     """A run directory that this process has claimed."""
 
-    def __init__(self, path: Path, resume: bool, overwrite: bool) -> None:
-        self.path = path
+    def __init__(self, path: Path, resume: bool, overwrite: bool, owners: Sequence[RunFiles] = ()) -> None:
+        self.path, self.owners = path, owners
         self.checkpoints = path / reader.CHECKPOINTS
+        self.set_aside: Path | None = None
+        self._log: BinaryIO | None = None
         with self._writing():
             path.mkdir(parents=True, exist_ok=True)
             self._check_free(resume, overwrite)
-            self._lock = _locked(path / "lock")
+            self._lock = claim(path)
             try:
                 self._check_free(resume, overwrite)  # again under the lock: another run may have written meanwhile
                 if overwrite:
-                    (path / reader.LOG).unlink(missing_ok=True)
-                    self._remove_after(-1)
-                    for events in path.glob(f"{reader.TENSORBOARD}/events.out.tfevents.*"):
-                        events.unlink()
+                    self.set_aside = replaced.set_aside(path, *self._files())
                 self.earlier = reader.read_settings(path) if resume and (path / reader.SETTINGS).exists() else {}
             except BaseException:
                 self._lock.close()
                 raise
-        self._log: BinaryIO | None = None
+
+    def _files(self) -> tuple[list[Path], list[Path]]:
+        """All that belongs to a run, as for `RunFiles.files`."""
+        others = [owner.files(self.path) for owner in self.owners]
+        moved = [path for paths, _ in others for path in paths]
+        moved += [self.path / name for name in (reader.SETTINGS, reader.LOG, reader.MISTAKES)]
+        moved += [*self._step_files(), *self.path.glob(f"{reader.TENSORBOARD}/events.out.tfevents.*")]
+        return moved, [path for _, paths in others for path in paths]
 
     def _check_free(self, resume: bool, overwrite: bool) -> None:
         is_run = (self.path / reader.SETTINGS).exists()
@@ -61,11 +73,11 @@ class RunDirectory:
         return {path: step for folder in folders for step, path in reader.step_files(folder).items()}
 
     def _remove_after(self, last_step: int) -> None:
-        (self.path / reader.MISTAKES).unlink(missing_ok=True)
         for path, step in self._step_files().items():
-            if step > last_step:  # an unreadable checkpoint is renamed, in case it can be repaired
-                keep = last_step > 0 and path.parent == self.checkpoints
-                path.replace(path.with_suffix(".unreadable")) if keep else path.unlink()
+            if step > last_step and path.parent == self.checkpoints:  # it is unreadable, but might be repaired
+                replace(path, path.with_suffix(".unreadable"))
+            elif step > last_step:
+                path.unlink()
         for leftover in self.checkpoints.glob(".step-*.tmp"):
             leftover.unlink()
 
@@ -91,18 +103,31 @@ class RunDirectory:
         """The length of the log, once all of it is on the disk. A checkpoint must not be ahead of its log."""
         assert self._log is not None
         with self._writing():
-            os.fsync(self._log.fileno())
+            sync(self._log)
             return self._log.tell()
 
     def write_mistakes(self, mistakes: dict[str, Array]) -> None:
         with atomic_file(self.path / reader.MISTAKES) as file:
             np.savez_compressed(file, **mistakes)  # type: ignore[arg-type]
 
-    def close(self) -> None:
-        if self._log is not None:
-            with suppress(OSError):  # a full disk has been reported by the write that met it
-                self._log.close()
-        self._lock.close()
+    def drop_mistakes(self) -> None:
+        """Those of an earlier end of the run no longer describe its last model."""
+        with suppress(OSError):
+            (self.path / reader.MISTAKES).unlink()
+
+    def close(self, finished: bool, failed: bool) -> None:
+        """Give up the lock. An overwritten run is deleted if this one finished, and is put back if it left nothing."""
+        with self._lock:
+            if self._log is not None:
+                with suppress(OSError):  # a full disk has been reported by the write that met it
+                    self._log.close()
+            if finished:
+                replaced.discard(self.path)
+            elif failed and self.set_aside and not reader.step_files(self.checkpoints):
+                with suppress(OSError):  # it then stays where it is, whole
+                    for path in self._files()[0]:
+                        path.unlink(missing_ok=True)
+                    replaced.put_back(self.set_aside)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -115,18 +140,14 @@ class RunDirectory:
             raise FileError(f"Cannot write the run directory {self.path}: {cause}.") from error
 
 
-def _locked(path: Path) -> BinaryIO:
-    """A file whose lock lasts until it is closed or the process dies, however that happens."""
-    file = path.open("ab")
-    if sys.platform != "win32":
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            file.close()
-            raise FileError(f"Another run is writing to {path.parent} right now. Choose another directory.") from None
-        except OSError:  # some network file systems have no locks
-            pass
-    return file
+def claim(directory: Path) -> ExitStack:
+    """Lock a run's directory until the result is closed, and undo an overwrite that was killed as it began."""
+    lock = try_lock(directory / "lock")
+    if lock is None:
+        raise FileError(f"Another run is writing to {directory} right now. Choose another directory.")
+    with lock:
+        replaced.recover(directory)
+        return lock.pop_all()
 
 
 def as_json(value: Any, nan: Any = None) -> Any:

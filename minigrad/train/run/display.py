@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from minigrad.core.console import for_stdout
 from minigrad.metrics.running import RESERVED_NAMES
 from minigrad.train.callbacks import Progress
 from minigrad.train.summary import duration, format_metric
@@ -42,7 +43,7 @@ class PlainDisplay(Display):
 
     def line(self, text: str) -> None:
         self._last_line = time.monotonic()
-        print(text, flush=True)
+        print(for_stdout(text), flush=True)
 
     def _position(self, progress: Progress, validating: bool) -> str:
         """The batch, and the time that the whole run has left at the pace so far."""

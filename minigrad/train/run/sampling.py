@@ -12,7 +12,9 @@ from minigrad.core.parameter import Parameter
 from minigrad.core.trees import Grads, flatten
 from minigrad.ops.optimizers import squared_norm
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import psutil
+else:
     import resource
 
 
@@ -51,9 +53,9 @@ def _norm(array: Array) -> Any:
 
 
 def peak_memory_mb() -> float:
-    """The most host memory that this process has held. NaN on Windows."""
+    """The most host memory that this process has held. psutil knows that peak on Windows alone."""
     if sys.platform == "win32":
-        return float("nan")
+        return psutil.Process().memory_info().peak_wset / 1e6
     with suppress(OSError, IndexError):  # on Linux, `getrusage` starts at the peak of the parent process
         return int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0]) * 1024 / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

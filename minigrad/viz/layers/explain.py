@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.backend.arrays import to_numpy
+from minigrad.core.console import for_stdout
 from minigrad.core.module import Module
 from minigrad.core.printing import heading
 from minigrad.core.trees import Grads, arrays_in, flatten
@@ -62,7 +63,7 @@ class Explanation:
 
     def __repr__(self) -> str:
         blocks = ("\n    ".join(map(printable, [block.title, *block.lines])) for block in self._blocks)
-        return "\n\n".join([*blocks, self._overview.text()])
+        return for_stdout("\n\n".join([*blocks, self._overview.text()]))
 
     def _repr_html_(self) -> str:
         html = self._overview.html()
