@@ -67,4 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("minigrad: interrupted.", file=sys.stderr)
         return 130
+    except MemoryError as error:
+        error.__traceback__ = error.__context__ = None  # which hold on to all that filled the memory
+        print("minigrad: out of memory. Use less data, or save it as HDF5, which stays on disk.", file=sys.stderr)
+        return 2
     return 0

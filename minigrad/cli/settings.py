@@ -26,6 +26,7 @@ DATA_DEFAULTS: dict[str, Any] = {
     "match_case": False,
     "no_scaling": False,
     "image_size": None,
+    "no_header": False,
     "encoding": None,
     "decimal": None,
     "date_order": None,

@@ -8,7 +8,7 @@ from minigrad.cli.options import add_data_options, chosen_backend, fraction, pos
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     # The settings default to None, so that `--resume` can tell what was typed from what the run holds.
     add = parser.add_argument
-    add("data", metavar="DATA", help="digits, fashion-mnist, mnist, a CSV or TSV table, .npz, HDF5 or class folders")
+    add("data", metavar="DATA", help="digits, fashion-mnist, mnist, a table of text, .npz, HDF5 or class folders")
     add("--model", help="mlp, cnn or file.py:function (default: cnn for folders of images, else mlp)")
     add("--epochs", type=positive, metavar="N", help="default: 30, or fewer for large data")
     add("--batch-size", type=positive, metavar="N", help="over all MPI ranks together (default: 32 to 128)")
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("your own data").add_argument
     add("--target", metavar="NAME", help="the column or array to predict")
+    add("--no-header", action="store_true", default=None, help="the table has none: its columns are 1, 2, 3, ...")
     add("--task", choices=("classification", "regression"), help="default: told from the target")
     add("--holdout", type=fraction, metavar="X", help="the share of samples that scores the model (default: 0.2)")
     add("--ignore", metavar="COLUMN", nargs="+", action="extend", help="columns to leave out")

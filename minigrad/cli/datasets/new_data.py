@@ -74,11 +74,35 @@ def _image_shape(inputs: dict[str, Any]) -> list[int]:
     return shape
 
 
+def _number_as_in_training(table: Table, width: int, target: int, labelled: bool) -> None:
+    """Without names, a table must have the columns of the training file, or to predict all but the target."""
+    columns = table.sheet.columns
+    filled = max((place for place, column in enumerate(columns, 1) if any(column.cells)), default=0)
+    if len(columns) == width - 1 and not labelled:
+        for column in columns[target - 1 :]:
+            column.name = str(int(column.name) + 1)
+        if target < width:
+            table.notes.append(f"The table has one column fewer than in training: it is taken to lack column {target}.")
+    elif len(columns) < width or filled > width:
+        raise DataError(
+            f"{table.sheet.path} has {len(columns)} column(s), but the model was trained on {width} without a header. "
+            f"Give the same ones{'' if labelled else f', or all but column {target}, the target'}."
+        )
+    elif filled == width - 1 and len(columns) == width and target < width and any(columns[target - 1].cells):
+        raise DataError(
+            f"The last column of {table.sheet.path} is empty, so it is unclear whether column {target}, the target, "
+            "is there. Remove the separators at the ends of the lines, or write NA after them."
+        )
+
+
 def _from_table(args: argparse.Namespace, inputs: dict[str, Any], target: dict[str, Any], labelled: bool) -> NewData:
     if args.data in sources.NAMED or sources.are_images(path := sources.existing(args.data)):
         raise DataError(f"The model was trained on a table, but {args.data} is not one.")
     names = [target["name"], *(column["name"] for column in inputs["columns"])]
-    table = Table(path, names, args.encoding, args.decimal, args.date_order, inputs["habits"])
+    width = inputs.get("headerless_width")
+    table = Table(path, names, args.encoding, args.decimal, args.date_order, inputs["habits"], has_header=not width)
+    if width:
+        _number_as_in_training(table, width, int(target["name"]), labelled)
     x = encode_table(table, inputs["columns"])
     if labelled:
         y, rows = targets.encode_column(table, target)

@@ -110,9 +110,9 @@ def _from_arrays(arrays: Arrays, args: argparse.Namespace) -> TrainingProblem:
 
 def _from_table(path: Path, args: argparse.Namespace) -> TrainingProblem:
     if not args.target:
-        names = [column.name for column in read_sheet(path, encoding=args.encoding).columns]
+        names = [column.name for column in read_sheet(path, (), args.encoding, not args.no_header).columns]
         raise ConfigError(f"Say which column of {path} to predict, with --target. Its columns are {some(names)}.")
-    table = Table(path, [args.target], args.encoding, args.decimal, args.date_order)
+    table = Table(path, [args.target], args.encoding, args.decimal, args.date_order, has_header=not args.no_header)
     target_column = table.sheet.column(args.target)
     ignored = set(map(table.sheet.column, args.ignore))
     declared: dict[Column, Kind] = {table.sheet.column(name): "text" for name in args.categorical}
@@ -127,6 +127,8 @@ def _from_table(path: Path, args: argparse.Namespace) -> TrainingProblem:
     fitted = features.fit_features(table, columns, train, declared, args.match_case)
     x = features.encode_table(table, fitted)
     inputs = {"kind": "table", "columns": fitted, "habits": table.habits()}
+    if args.no_header:  # a separator at the end of each line makes no column
+        inputs["headerless_width"] = max(int(column.name) for column in table.sheet.columns if any(column.cells))
     parts = Part(Samples(x[train], y[train])), Part(Samples(x[held_out], y[held_out]))
     return TrainingProblem(*parts, inputs, target, True, [*features.describe(fitted), _task(target, args)], table.notes)
 

@@ -33,6 +33,11 @@ _NAMED_DATES = [
     re.compile(rf"(?:[a-z]{{3,9}}, )?{_DAY}[ /-]?{_MONTH},?[ /-]?{_YEAR}"),
     re.compile(rf"(?:[a-z]{{3,9}}, )?{_MONTH} {_DAY},? {_YEAR}"),
 ]
+_WHOLE_MONTHS = [
+    re.compile(r"(?P<year>[12]\d{3})[-/](?P<month>\d\d)"),
+    re.compile(r"(?P<month>\d\d?|[a-z]{3,9})[-/](?P<year>[12]\d{3})"),
+    re.compile(rf"{_MONTH} (?P<year>[12]\d{{3}})"),
+]
 MAX_LENGTH = 64  # no number or date is longer
 
 
@@ -93,6 +98,9 @@ def _calendar_days(text: str) -> dict[str, tuple[str, str, str]]:
     for pattern in _NAMED_DATES:
         if (found := pattern.fullmatch(text)) and found["month"] in _MONTH_NUMBERS:
             return dict.fromkeys(orders, (found["year"], str(_MONTH_NUMBERS[found["month"]]), found["day"]))
+    for pattern in _WHOLE_MONTHS:  # which count as their first day
+        if found := pattern.fullmatch(text):
+            return dict.fromkeys(orders, (found["year"], str(_MONTH_NUMBERS.get(found["month"], found["month"])), "1"))
     return {}
 
 

@@ -5,14 +5,14 @@ import difflib
 import io
 import itertools
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from array import array
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.data.tables.cells import as_date, as_number, has_no_value
+from minigrad.data.tables.rows import Row, chance_of_data, footer, has_values, holds_units, is_value
 from minigrad.data.tables.text import name_key, read_text, tidy
 from minigrad.errors import DataError
 from minigrad.records.atomic import PathLike
@@ -23,14 +23,7 @@ SEPARATORS = "\t;|,"  # where two fit, the earlier wins: commas also stand insid
 HEAD_ROWS = 100  # the header is among these
 HEAD_CELLS = 50_000  # wide rows end the search sooner
 
-_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|suma|somme)\W*", re.IGNORECASE)
-_DASHES = re.compile(r"[-–—=:]+")
-_BRACKETED = re.compile(r"[(\[]\D*[)\]]")
-
-
-class Row(NamedTuple):
-    number: int  # from 1, as a spreadsheet shows it
-    cells: list[str]
+_NO_HEADER = "If the file has no header, train with --no-header (header=False): columns then count from 1."
 
 
 @dataclass(eq=False)
@@ -73,8 +66,9 @@ class Sheet:
             return found
         names = [column.name for column in self.columns]
         close = difflib.get_close_matches(name, names, 1)
+        advice = f" {_NO_HEADER}" if name.isdigit() and "1" not in names else ""
         hint = f" Is it {close[0]!r}?" if close else ""
-        raise DataError(f"{self.path} has no column {name!r}.{hint} Its columns are {some(names)}.")
+        raise DataError(f"{self.path} has no column {name!r}.{hint} Its columns are {some(names)}.{advice}")
 
 
 def some(items: Sequence[object], most: int = 12) -> str:
@@ -83,30 +77,42 @@ def some(items: Sequence[object], most: int = 12) -> str:
     return ", ".join(repr(item[:40] if isinstance(item, str) else item) for item in items[:most]) + rest
 
 
-def read_sheet(path: PathLike, expected: Collection[str] = (), encoding: str | None = None) -> Sheet:
-    """Split a file into columns of text. `expected` names columns that it should have, which mark the header."""
+def read_sheet(
+    path: PathLike, expected: Collection[str] = (), encoding: str | None = None, has_header: bool = True
+) -> Sheet:
+    """Split a file into columns of text. `expected` names columns that it should have, which mark the header.
+
+    Without a header the columns are named "1", "2" and so on.
+    """
     notes: list[str] = []
     text, keys = read_text(path, encoding, notes), set(map(name_key, expected))
-    declared = re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE)
-    separator = declared[1] if declared else max(SEPARATORS, key=lambda mark: _separator_score(text, mark, keys))
-    head = _head(text, separator)
+    separator = _choose_separator(text, keys, has_header)
+    head = _head(text, separator, trim=has_header)
     if not head:
         raise DataError(f"{path} is empty.")
-    header = _find_header(head, keys)
-    _check_header(path, header, keys, lines=max(text.count("\n"), text.count("\r")))
-    if above := [row.number for row in head if row.number < header.number]:
-        notes.append(f"The header is in row {header.number}; the {len(above)} filled row(s) above it were skipped.")
+    header = _find_header(head, keys) if has_header else _numbered_header(head, notes)
+    _check_size(path, header, lines=max(text.count("\n"), text.count("\r")))
+    if has_header:
+        header = _checked_header(path, header, head, keys, notes)
 
-    body = [row for row in _rows(text, separator, path) if row.number > header.number]
-    rows = _data_rows(path, header, body, notes)
-    numbers = np.array([row.number for row in rows])
-    columns = []
+    # Each row is dropped once its cells have their codes, so a row takes a few bytes and not a few hundred.
+    seen: list[dict[str, int]] = [{} for _ in header.cells]
+    codes, numbers = [array("i") for _ in header.cells], array("q")
+    body = (row for row in _rows(text, separator, path) if row.number > header.number)
+    for number, cells in _data_rows(header, body, seen, notes, has_header):
+        if len(cells) != len(seen):
+            _check_width(path, Row(number, cells), header, has_header)
+        numbers.append(number)
+        for cell, known, column in zip(cells, seen, codes, strict=False):
+            column.append(known.setdefault(cell, len(known)))
+    if not numbers:
+        raise DataError(f"{path} has no rows of data below its header in row {header.number}.")
+
+    columns, rows = [], np.asarray(numbers)
     for index, name in enumerate(header.cells):
-        seen: dict[str, int] = {}
-        codes = np.array([seen.setdefault(row.cells[index], len(seen)) for row in rows], np.int32)
-        cells = list(map(tidy, seen))
+        cells = list(map(tidy, seen[index]))
         if name:
-            columns.append(Column(path, name, cells, codes, numbers))
+            columns.append(Column(path, name, cells, np.asarray(codes[index]), rows))
         elif any(cells):
             notes.append(f"Column {index + 1} has no name and was skipped.")
     return Sheet(path, separator, columns, notes)
@@ -114,6 +120,8 @@ def read_sheet(path: PathLike, expected: Collection[str] = (), encoding: str | N
 
 def _rows(text: str, separator: str, path: PathLike | None = None) -> Iterator[Row]:
     """The rows that hold something. Bad quotes are an error if `path` is given, and else end the rows."""
+    if separator == " ":  # any run of spaces and tabs parts two cells
+        text = re.sub(r"(?<! ) +(?=[\r\n]|$)", "", text.replace("\t", " "))
     text = re.sub(rf'" +(?=[{re.escape(separator)}\r\n]|$)', '"', text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     number = 0
@@ -129,11 +137,12 @@ def _rows(text: str, separator: str, path: PathLike | None = None) -> Iterator[R
             ) from error
 
 
-def _head(text: str, separator: str) -> list[Row]:
-    """The first rows, tidied and without empty cells at their ends. A row is cut one cell past the limit."""
+def _head(text: str, separator: str, trim: bool = True) -> list[Row]:
+    """The first rows, tidied. `trim` drops empty cells at their ends. A row is cut one cell past the limit."""
     head, cells = [], 0
     for row in itertools.islice(_rows(text[: 2**21], separator), HEAD_ROWS):
-        head.append(Row(row.number, _trimmed(row.cells[: MAX_COLUMNS + 1])))
+        cut = row.cells[: MAX_COLUMNS + 1]
+        head.append(Row(row.number, _trimmed(cut) if trim else list(map(tidy, cut))))
         if (cells := cells + len(head[-1].cells)) > HEAD_CELLS:
             break
     return head
@@ -154,12 +163,43 @@ def _filled(row: Row) -> int:
     return sum(map(bool, row.cells))
 
 
-def _is_value(cell: str) -> bool:
-    return bool(as_number(cell).values or as_date(cell).values)
+def _choose_separator(text: str, keys: set[str], has_header: bool) -> str:
+    """What a `sep=` line says, or else the mark that explains the text best. Spaces also stand inside cells."""
+    if declared := re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE):
+        return declared[1]
+
+    def score(mark: str) -> tuple[int, int]:
+        return _separator_score(text, mark, keys) if has_header else (0, _suited_rows(_head(text, mark, False)))
+
+    scores = {mark: score(mark) for mark in SEPARATORS}
+    best = max(scores, key=scores.__getitem__)
+    spaced, usual = (rows[len(rows) // 2 :] for rows in (_head(text, " "), _head(text, best)))
+    cells = [cell for row in spaced for cell in row.cells]
+    if 2 * _suited_rows(spaced) <= len(spaced) or any(cell.strip(SEPARATORS) != cell for cell in cells):
+        return best
+    by_spaces = score(" ")
+    if has_header and by_spaces[0] != scores[best][0]:
+        return " " if by_spaces[0] > scores[best][0] and not _suited_rows(_head(text, best)[:1]) else best
+    if 2 * _suited_rows(usual) > len(usual):  # two readings, as of `1,5 2,5`
+        fits_better = _share_of_values(spaced) > _share_of_values(usual) + 0.25
+        return " " if best in ",\t" and by_spaces >= scores[best] and fits_better else best
+    one_column = has_header and _share_of_values(usual) > 0.5  # as of `12 kg`
+    return " " if (any(map(is_value, cells)) or not has_header) and not one_column else best
 
 
-def _has_values(row: Row) -> bool:
-    return any(map(_is_value, row.cells))
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0] if rows else 0
+
+
+def _suited_rows(rows: list[Row]) -> int:
+    """How many rows have the usual number of cells, if that is more than one."""
+    width = _usual_width(rows)
+    return sum(len(row.cells) == width > 1 for row in rows)
+
+
+def _share_of_values(rows: list[Row]) -> float:
+    cells = [cell for row in rows for cell in row.cells]
+    return sum(map(is_value, cells)) / max(1, len(cells))
 
 
 def _separator_score(text: str, separator: str, keys: set[str]) -> tuple[int, int]:
@@ -172,26 +212,58 @@ def _separator_score(text: str, separator: str, keys: set[str]) -> tuple[int, in
     if width == 1 and not matches:
         return 0, 0
     suited = sum(min(2, width) <= len(row.cells) <= width for row in head if row.number >= header.number)
-    return matches, suited - 2 * _has_values(header)
+    return matches, suited - 2 * has_values(header)
 
 
 def _find_header(head: list[Row], keys: set[str]) -> Row:
     """The row with most of the expected names; failing that, the first that is as wide as the data."""
     most = max(_matches(row, keys) for row in head)
     candidates = [row for row in head if _matches(row, keys) == most]
-    width = Counter(len(row.cells) for row in head[len(head) // 2 :]).most_common(1)[0][0]
+    width = _usual_width(head)
     wide = [row for row in candidates if len(row.cells) >= width and 2 * _filled(row) > width]
     found = (wide or candidates)[0]
-    if _has_values(found):  # if names stand right above this row, they are the header, and the data is too wide
-        above = [row for row in candidates if row.number < found.number and not _has_values(row)]
+    if has_values(found):  # if names stand right above this row, they are the header, and the data is too wide
+        above = [row for row in candidates if row.number < found.number and not has_values(row)]
         gapless = above and found.number - above[-1].number == head.index(found) - head.index(above[-1])
         return above[-1] if gapless and _filled(above[-1]) > 1 else found
     below = next((row for row in candidates if row.number > found.number), found)
-    names_groups = "" in found.cells[1:] and _filled(below) > _filled(found) and not _has_values(below)
+    names_groups = "" in found.cells[1:] and _filled(below) > _filled(found) and not has_values(below)
     return below if names_groups else found
 
 
-def _check_header(path: PathLike, header: Row, keys: set[str], lines: int) -> None:
+def _checked_header(path: PathLike, header: Row, head: list[Row], keys: set[str], notes: list[str]) -> Row:
+    """The header, once it is known not to be a row of data, such as one that happens to hold an expected name."""
+    for row in (header, _find_header(head, set())):
+        chance = chance_of_data(row, [other for other in head if other is not row], keys)
+        above = [other for other in head if other.number < row.number]
+        if chance == "no" or (
+            chance == "maybe" and not any(len(other.cells) == len(row.cells) for other in above[-1:])
+        ):
+            break
+    if chance == "yes":
+        raise DataError(f"{path}, row {row.number}: it holds values, not names. {_NO_HEADER} Or name its columns.")
+    if chance == "maybe":
+        notes.append(f"Row {row.number} was taken for the header, though it could be data. {_NO_HEADER}")
+    if above:
+        notes.append(f"The header is in row {row.number}; the {len(above)} filled row(s) above it were skipped.")
+    return row
+
+
+def _numbered_header(head: list[Row], notes: list[str]) -> Row:
+    """A header for a table without one, placed below any titles and comments."""
+    width = _usual_width(head)
+
+    def is_title(row: Row) -> bool:
+        first = row.cells[0]
+        return first.startswith(("# ", "##")) or first == "#" or (len(row.cells) != width and not is_value(first))
+
+    titles = list(itertools.takewhile(is_title, head[:-1]))
+    if titles:
+        notes.append(f"The {len(titles)} filled row(s) above the data in row {head[len(titles)].number} were skipped.")
+    return Row(titles[-1].number if titles else 0, [str(place + 1) for place in range(width)])
+
+
+def _check_size(path: PathLike, header: Row, lines: int) -> None:
     width = len(header.cells)
     if width > MAX_COLUMNS or width * (lines - header.number) > MAX_CELLS:
         size = "too many columns" if width > MAX_COLUMNS else f"{width:,} columns and {lines:,} lines"
@@ -199,65 +271,42 @@ def _check_header(path: PathLike, header: Row, keys: set[str], lines: int) -> No
             f"{path} has {size}, past the limits of {MAX_COLUMNS:,} columns "
             f"and {MAX_CELLS:,} cells for a table. Save larger data as HDF5."
         )
-    if not _matches(header, keys) and all(_is_value(cell) for cell in header.cells if cell):
-        raise DataError(f"{path}, row {header.number}: it holds values, not names. Add a row that names the columns.")
 
 
-def _data_rows(path: PathLike, header: Row, rows: list[Row], notes: list[str]) -> list[Row]:
-    """The rows below the header, without units, remarks, totals and repeats of the header."""
-    width, kept, skipped = len(header.cells), [], []
-    for row in rows:
-        if tidy(row.cells[0]) == header.cells[0] and _trimmed(row.cells) == header.cells and width > 1:
+def _data_rows(
+    header: Row, rows: Iterable[Row], seen: list[dict[str, int]], notes: list[str], has_header: bool
+) -> Iterator[Row]:
+    """The rows without units, remarks, totals and repeats of the header. `seen` has the cells of those given so far."""
+    width, skipped = len(header.cells), []
+
+    def is_data(row: Row) -> bool:
+        if has_header and tidy(row.cells[0]) == header.cells[0] and _trimmed(row.cells) == header.cells and width > 1:
             skipped.append((row.number, "repeats the header"))
         elif len(row.cells) < width and row.cells[0].startswith("#"):
             skipped.append((row.number, "is a comment"))
         else:
-            kept.append(row)
-    if len(kept) > 1 and _holds_units(kept[0], kept[1:HEAD_ROWS]):
-        skipped.append((kept.pop(0).number, "holds units"))
-    while len(kept) > 1 and (reason := _footer(kept, width)):
-        skipped.append((kept.pop().number, reason))
+            return True
+        return False
+
+    rows = filter(is_data, rows)
+    last = deque(itertools.islice(rows, HEAD_ROWS))  # held back, since they may turn out to be a footer
+    if has_header and len(last) > 1 and holds_units(last[0], list(last)[1:]):
+        skipped.append((last.popleft().number, "holds units"))
+    for row in rows:
+        last.append(row)
+        yield last.popleft()
+    while len(last) > 1 and (reason := footer(list(last), width, seen)):
+        skipped.append((last.pop().number, reason))
+    yield from last
     notes.extend(f"Row {number} {reason} and was skipped." for number, reason in skipped[:10])
     if len(skipped) > 10:
         notes.append(f"So were {len(skipped) - 10:,} more such rows.")
 
-    if not kept:
-        raise DataError(f"{path} has no rows of data below its header in row {header.number}.")
-    for number, cells in kept:
-        if len(cells) < width or (len(cells) > width and any(map(tidy, cells[width:]))):
-            cause = "A cell is missing" if len(cells) < width else "Put quotes around a cell that holds the separator"
-            raise DataError(
-                f"{path}, row {number}: it has {len(cells)} cell(s), but the header in row {header.number} names "
-                f"{width} columns, up to {header.cells[-1]!r}. {cause}."
-            )
-    return kept
 
-
-def _holds_units(row: Row, below: list[Row]) -> bool:
-    """Whether a row has no values, but words above columns of numbers and nothing above columns of text."""
-    if len(row.cells) > 1 and _DASHES.fullmatch("".join(map(tidy, row.cells))):  # no units, or a line under the names
-        return True
-    words = {index: cell for index, cell in enumerate(map(tidy, row.cells)) if not has_no_value(cell)}
-    if not words or any(map(_is_value, words.values())):
-        return False
-    if all(map(_BRACKETED.fullmatch, words.values())):
-        return True
-    for index in words:
-        cells = [tidy(other.cells[index]) for other in below if index < len(other.cells)]
-        if not any(map(_is_value, cells)) or not all(_is_value(cell) or has_no_value(cell) for cell in cells):
-            return False
-    return len(row.cells) > 1
-
-
-def _footer(rows: list[Row], width: int) -> str | None:
-    """The reason to skip the last row, or None if it holds data."""
-    filled = {index: cell for index, cell in enumerate(map(tidy, rows[-1].cells)) if cell}
-    words = [index for index, cell in filled.items() if not _is_value(cell) and not has_no_value(cell)]
-    if len(words) != 1 or width == 1:
-        return None
-    index, word = words[0], filled[words[0]]
-    if list(filled) == [0] and (len(rows[-1].cells) < width or (width > 2 and " " in word)):
-        return "is a remark"
-    if _TOTAL.fullmatch(word) and not any(row.cells[index : index + 1] == [word] for row in rows[:-1]):
-        return "holds totals"
-    return None
+def _check_width(path: PathLike, row: Row, header: Row, has_header: bool) -> None:
+    width, found = len(header.cells), len(row.cells)
+    if found < width or any(map(tidy, row.cells[width:])):
+        cause = "A cell is missing" if found < width else "Put quotes around a cell that holds the separator"
+        named = f"the header in row {header.number} names {width} columns, up to {header.cells[-1]!r}"
+        expected = named if has_header else f"most rows have {width}"
+        raise DataError(f"{path}, row {row.number}: it has {found} cell(s), but {expected}. {cause}.")

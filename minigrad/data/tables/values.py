@@ -66,12 +66,13 @@ class Table:
         decimal: str | None = None,
         date_order: str | None = None,
         habits: Mapping[str, str | None] | None = None,
+        has_header: bool = True,
     ) -> None:
         self._given = {"number": decimal, "date": date_order}
         for kind, choice in self._given.items():
             if choice not in (None, *CONVENTIONS[kind].choices):
                 raise ConfigError(f"{choice!r} is none of {some(CONVENTIONS[kind].choices)}.")
-        self.sheet: Sheet = read_sheet(path, expected, encoding)
+        self.sheet: Sheet = read_sheet(path, expected, encoding, has_header)
         self.notes = self.sheet.notes
         # A file with another separator comes from another program or country.
         self._habits = habits if habits and habits["separator"] == self.sheet.separator else {}
@@ -91,6 +92,9 @@ class Table:
         total = sum(count for _, count in sample)
         if any(re.fullmatch(r"0\d+", cell) for cell, _ in sample) and all(cell.isdigit() for cell, _ in sample):
             return "text"  # codes, such as 01067
+        endings = [re.fullmatch(r"\d{4}[-/](\d\d)", cell) for cell, _ in sample]
+        if all(endings) and sum(not 1 <= int(found[1]) <= 12 for found in endings if found) > len(sample) / 20:
+            return "text"  # seasons or codes, such as 2012-13, among which 2011-12 is no month
         for kind in ("number", "date"):
             results = [(CONVENTIONS[kind].parse(cell), count) for cell, count in sample]
             failed = [count for result, count in results if not result.values]
@@ -216,15 +220,21 @@ def _show(value: float, kind: str) -> str:
 
 
 def read_table(
-    path: PathLike, *, encoding: str | None = None, decimal: str | None = None, date_order: str | None = None
+    path: PathLike,
+    *,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    header: bool = True,
 ) -> dict[str, np.ndarray]:
     """The columns of a CSV or TSV file by name: float64 with NaN for empty cells, datetime64 with NaT, or strings.
 
     The encoding, the separator, the header, `decimal` ("point" or "comma") and `date_order` ("day-first",
     "month-first" or "year-first") are found from the file. What it leaves ambiguous is an error that names the cell.
     Rows that were skipped and conventions that were inferred are reported as warnings.
+    With `header=False` the columns are named "1", "2" and so on.
     """
-    table = Table(path, encoding=encoding, decimal=decimal, date_order=date_order)
+    table = Table(path, encoding=encoding, decimal=decimal, date_order=date_order, has_header=header)
     columns = {}
     for name in [column.name for column in table.sheet.columns]:
         column = table.sheet.column(name)
