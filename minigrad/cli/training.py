@@ -77,6 +77,8 @@ def train(args: argparse.Namespace) -> None:
             name = group.broadcast_json("" if group.rank else str(settings.new_directory(args)))
         directory = Path(name)
         setup.finished = group.broadcast_json(args.resume and not group.rank and _has_finished(directory, setup))
+    if group.rank == 0:
+        print_notes(setup.problem.notes)
     # The film is saved only after the model, so that a failure to write it cannot lose the model.
     film = Film(input_shape=setup.example.shape[1:]) if args.film is not None and group.rank == 0 else None
     if not setup.finished or args.film is not None:
@@ -158,7 +160,6 @@ def _same_data(saved: dict[str, Any], config: dict[str, Any]) -> bool:
 
 def _announce(args: argparse.Namespace, setup: Setup, ranks: int) -> None:
     problem = setup.problem
-    print_notes(problem.notes)
     print(f"{args.data}: {problem.train.rows:,} samples to train on, {problem.held_out.rows:,} held out.")
     for line in problem.description:
         print(line)

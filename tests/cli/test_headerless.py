@@ -90,8 +90,6 @@ def test_a_header_that_was_said_not_to_be_there_is_an_error(rng):
         "1.5 x 2\n3 y 4\n",
         '  1.5   "x"  2  \r\n  3.0   "y"  4  \r\n',
         "# made by a program\n1.5e+00 x 2\n3.0e+00 y 4\n",
-        "1,5 x 2,0\n3,0 y 4,0\n",
-        "1.5  x\t2\n3  y\t4\n",
         "1,5;x;2\n3,0;y;4\n",
     ],
 )
@@ -102,6 +100,12 @@ def test_spellings(content, header):
     Path("t.txt").write_text(content.replace("program\n", f"program\n{names}") if "#" in content else names + content)
     table = {name: column.tolist() for name, column in data.read_table("t.txt", header=header).items()}
     assert table == dict(zip("abc" if header else "123", [[1.5, 3], ["x", "y"], [2, 4]], strict=True))
+
+
+@pytest.mark.parametrize("content", ["1,5 7,0 2,0\n3,0 8,0 4,0\n", "1.5  7.0\t2\n3  8.0\t4\n"])
+def test_spaces_beside_commas_or_tabs(content):
+    Path("t.txt").write_text(content)
+    assert [column.tolist() for column in data.read_table("t.txt", header=False).values()] == [[1.5, 3], [7, 8], [2, 4]]
 
 
 @pytest.mark.parametrize("cells", [["Ann Lee", "Bo Wu"], ["12 kg", "3 kg"], ["2024-01-31 12:00", "2024-02-01 13:00"]])

@@ -6,13 +6,23 @@ import io
 import itertools
 import re
 from array import array
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from minigrad.data.tables.rows import Row, chance_of_data, footer, has_values, holds_units, is_value
+from minigrad.data.tables.rows import (
+    Row,
+    chance_of_data,
+    footer,
+    has_values,
+    holds_units,
+    is_value,
+    share_of_values,
+    suited_rows,
+    usual_width,
+)
 from minigrad.data.tables.text import name_key, read_text, tidy
 from minigrad.errors import DataError
 from minigrad.records.atomic import PathLike
@@ -122,6 +132,7 @@ def _rows(text: str, separator: str, path: PathLike | None = None) -> Iterator[R
     """The rows that hold something. Bad quotes are an error if `path` is given, and else end the rows."""
     if separator == " ":  # any run of spaces and tabs parts two cells
         text = re.sub(r"(?<! ) +(?=[\r\n]|$)", "", text.replace("\t", " "))
+        text = re.sub(r"(?m)^#+ [^\r\n]*", "#", text)  # the words of a comment are no cells
     text = re.sub(rf'" +(?=[{re.escape(separator)}\r\n]|$)', '"', text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     number = 0
@@ -169,37 +180,22 @@ def _choose_separator(text: str, keys: set[str], has_header: bool) -> str:
         return declared[1]
 
     def score(mark: str) -> tuple[int, int]:
-        return _separator_score(text, mark, keys) if has_header else (0, _suited_rows(_head(text, mark, False)))
+        return _separator_score(text, mark, keys) if has_header else (0, suited_rows(_head(text, mark, False)))
 
     scores = {mark: score(mark) for mark in SEPARATORS}
     best = max(scores, key=scores.__getitem__)
     spaced, usual = (rows[len(rows) // 2 :] for rows in (_head(text, " "), _head(text, best)))
     cells = [cell for row in spaced for cell in row.cells]
-    if 2 * _suited_rows(spaced) <= len(spaced) or any(cell.strip(SEPARATORS) != cell for cell in cells):
+    if 2 * suited_rows(spaced) <= len(spaced) or any(cell.strip(SEPARATORS) != cell for cell in cells):
         return best
     by_spaces = score(" ")
     if has_header and by_spaces[0] != scores[best][0]:
-        return " " if by_spaces[0] > scores[best][0] and not _suited_rows(_head(text, best)[:1]) else best
-    if 2 * _suited_rows(usual) > len(usual):  # two readings, as of `1,5 2,5`
-        fits_better = _share_of_values(spaced) > _share_of_values(usual) + 0.25
+        return " " if by_spaces[0] > scores[best][0] and not suited_rows(_head(text, best)[:1]) else best
+    if 2 * suited_rows(usual) > len(usual):  # two readings, as of `1,5 2,5`
+        fits_better = share_of_values(spaced) > share_of_values(usual) + 0.25
         return " " if best in ",\t" and by_spaces >= scores[best] and fits_better else best
-    one_column = has_header and _share_of_values(usual) > 0.5  # as of `12 kg`
+    one_column = has_header and share_of_values(usual) > 0.5  # as of `12 kg`
     return " " if (any(map(is_value, cells)) or not has_header) and not one_column else best
-
-
-def _usual_width(rows: list[Row]) -> int:
-    return Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0] if rows else 0
-
-
-def _suited_rows(rows: list[Row]) -> int:
-    """How many rows have the usual number of cells, if that is more than one."""
-    width = _usual_width(rows)
-    return sum(len(row.cells) == width > 1 for row in rows)
-
-
-def _share_of_values(rows: list[Row]) -> float:
-    cells = [cell for row in rows for cell in row.cells]
-    return sum(map(is_value, cells)) / max(1, len(cells))
 
 
 def _separator_score(text: str, separator: str, keys: set[str]) -> tuple[int, int]:
@@ -219,7 +215,7 @@ def _find_header(head: list[Row], keys: set[str]) -> Row:
     """The row with most of the expected names; failing that, the first that is as wide as the data."""
     most = max(_matches(row, keys) for row in head)
     candidates = [row for row in head if _matches(row, keys) == most]
-    width = _usual_width(head)
+    width = usual_width(head)
     wide = [row for row in candidates if len(row.cells) >= width and 2 * _filled(row) > width]
     found = (wide or candidates)[0]
     if has_values(found):  # if names stand right above this row, they are the header, and the data is too wide
@@ -236,9 +232,8 @@ def _checked_header(path: PathLike, header: Row, head: list[Row], keys: set[str]
     for row in (header, _find_header(head, set())):
         chance = chance_of_data(row, [other for other in head if other is not row], keys)
         above = [other for other in head if other.number < row.number]
-        if chance == "no" or (
-            chance == "maybe" and not any(len(other.cells) == len(row.cells) for other in above[-1:])
-        ):
+        begins_table = not above or len(above[-1].cells) != len(row.cells)
+        if chance == "no" or (chance == "maybe" and begins_table):
             break
     if chance == "yes":
         raise DataError(f"{path}, row {row.number}: it holds values, not names. {_NO_HEADER} Or name its columns.")
@@ -251,7 +246,7 @@ def _checked_header(path: PathLike, header: Row, head: list[Row], keys: set[str]
 
 def _numbered_header(head: list[Row], notes: list[str]) -> Row:
     """A header for a table without one, placed below any titles and comments."""
-    width = _usual_width(head)
+    width = usual_width(head)
 
     def is_title(row: Row) -> bool:
         first = row.cells[0]

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,21 @@ def is_value(cell: str) -> bool:
 
 def has_values(row: Row) -> bool:
     return any(map(is_value, row.cells))
+
+
+def usual_width(rows: list[Row]) -> int:
+    return Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0] if rows else 0
+
+
+def suited_rows(rows: list[Row]) -> int:
+    """How many rows have the usual number of cells, if that is more than one."""
+    width = usual_width(rows)
+    return sum(len(row.cells) == width > 1 for row in rows)
+
+
+def share_of_values(rows: list[Row]) -> float:
+    cells = [cell for row in rows for cell in row.cells]
+    return sum(map(is_value, cells)) / max(1, len(cells))
 
 
 def chance_of_data(row: Row, others: Sequence[Row], keys: set[str]) -> str:
