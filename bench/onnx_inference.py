@@ -179,11 +179,12 @@ def main(argv: list[str]) -> None:
 
     facts = machine(ours) | {PEER: metadata.version(PEER)}
     table = Table("ms", box=None)
-    for heading in (ours, PEER, f"{ours} / {PEER}"):
+    for heading in (ours, PEER, "ratio"):
         table.add_column(heading, justify="right")
     for name, times in seconds.items():
-        table.add_row(name, *(f"{1e3 * each:.1f}" for each in times.values()), f"{times[ours] / times[PEER]:.2f}")
+        table.add_row(name, *(f"{1e3 * each:.1f}" for each in times.values()), f"{times[PEER] / times[ours]:.2f}")
     Console(width=120, highlight=False).print(table)
+    print(f"A ratio is {PEER}'s time over ours, so above 1 minigrad is faster.")
     print(", ".join(f"{name} {value}" for name, value in facts.items()))
     if args.json:
         results = {"suite": "onnx", "ours": ours, "machine": facts, "seconds": seconds}

@@ -61,7 +61,7 @@ class BackendError(MinigradError, RuntimeError):
 
 
 class GradientError(MinigradError, AssertionError):
-    """A gradient that disagrees with finite differences."""
+    """A gradient that disagrees with finite differences, or a layer that breaks the contract."""
 
 
 class UnsupportedError(MinigradError, NotImplementedError):

@@ -3,10 +3,11 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypeVar
 
-from minigrad.errors import InputTypeError, MinigradError
+from minigrad.core.printing import add_path, layer_error
+from minigrad.errors import GradientError, InputTypeError, MinigradError, ShapeError
 
 T = TypeVar("T", bound=type)
 
@@ -127,3 +128,85 @@ def is_new_method(kind: type, name: str, base: type) -> bool:
     return (
         (owner is kind or not issubclass(owner, base)) and inspect.isfunction(method) and method is not vars(base)[name]
     )
+
+
+def is_users(method: Callable[..., Any]) -> bool:
+    """Whether a method was written outside the library."""
+    return not str(getattr(method, "__module__", "")).startswith("minigrad.")
+
+
+def checking_result(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """A user's method, made to refuse a result that its caller would unpack wrongly. The library's stay as they are."""
+    if name not in _RESULT_CHECKS or not is_users(method):
+        return method
+    find_problem = _RESULT_CHECKS[name]
+
+    @functools.wraps(method)
+    def checked(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        result = method(self, *args, **kwargs)
+        if problem := find_problem(self, result):
+            raise layer_error(GradientError, self, problem)
+        return result
+
+    return checked
+
+
+def _traced_forward_problem(module: object, result: Any) -> str | None:
+    if _is_pair(result):  # an array of two rows would unpack as well
+        return None
+    return (
+        f"returned {_described(result)} from `traced_forward`, which must return (y, trace). "
+        "The trace is what `backprop` needs, as in `return y, x`. If it needs nothing, write `return y, None`."
+    )
+
+
+def _backprop_problem(module: object, result: Any) -> str | None:
+    rule = "from `backprop`, which must return (dx, grads)"
+    if not _is_pair(result):
+        return f"returned {_described(result)} {rule}. Without parameters, write `return dx, {{}}`."
+    dx, grads = result
+    if isinstance(grads, Mapping):
+        return None
+    if isinstance(dx, Mapping) and (grads is not None or dx.keys() & vars(module).keys()):
+        return f"returned (grads, dx) {rule}. Swap the two."
+    if hasattr(grads, "shape"):
+        return f'returned an array as `grads` {rule}. Put it in a dict, by attribute: {{"weight": dweight}}.'
+    return None
+
+
+def _backprop_params_problem(module: object, result: Any) -> str | None:
+    if hasattr(result, "shape") or (isinstance(result, tuple) and result):
+        return f"returned {_described(result)} from `backprop_params`, which must return the dict `grads` alone."
+    return None
+
+
+_RESULT_CHECKS = {
+    "traced_forward": _traced_forward_problem,
+    "backprop": _backprop_problem,
+    "backprop_params": _backprop_params_problem,
+}
+
+
+def _is_pair(result: Any) -> bool:
+    return isinstance(result, tuple | list) and len(result) == 2
+
+
+def _described(result: Any) -> str:
+    if isinstance(result, tuple | list):
+        return f"a {type(result).__name__} of {len(result)}"
+    return "nothing" if result is None else "one array" if hasattr(result, "shape") else f"a {type(result).__name__}"
+
+
+def explain_error(error: Exception, members: Iterable[tuple[str, Any]]) -> None:
+    """Add the layer's path to an error that leaves a module. If NumPy raised it, look for a reshaped parameter."""
+    members = list(members)
+    add_path(error, members)
+    if type(error) is not ValueError:
+        return
+    for path, member in members:
+        if (shape := vars(member).get("built_shape")) is not None and member.shape != shape:
+            problem = (
+                f"failed, and its {path!r} was built with shape {shape} but now has shape {member.shape}. "
+                f"Assign an array of the first shape to its `.data`. The error was: {error}"
+            )
+            raise layer_error(ShapeError, members[0][1], problem) from error

@@ -15,9 +15,9 @@ from minigrad.backend.arrays import Array, to_numpy
 from minigrad.core import guards
 from minigrad.core.operand import Operand, recorder
 from minigrad.core.parameter import Buffer, Owned, Parameter
-from minigrad.core.printing import add_path, describe
+from minigrad.core.printing import describe
 from minigrad.core.state_dict import LoadReport, assign, convert, match, move
-from minigrad.core.trees import BRANCHES, Grads, entries, find, join, leaves
+from minigrad.core.trees import BRANCHES, Grads, entries, find, join, leaves, lookup
 from minigrad.errors import ConfigError, InputTypeError, MinigradError, StateError, UnsupportedError
 
 T = TypeVar("T")
@@ -133,7 +133,7 @@ class Module:
         guards.check_subclass(cls, Module)
         for name in ("forward", "traced_forward", "backprop", "backprop_params"):
             if guards.is_new_method(cls, name, Module):
-                setattr(cls, name, _recordable(getattr(cls, name), name))
+                setattr(cls, name, _recordable(guards.checking_result(getattr(cls, name), name), name))
 
 
 class Applyer(Protocol):
@@ -149,7 +149,7 @@ class Applyer(Protocol):
 def hand_over(attributes: Mapping[str, Any], applyer: Applyer, grads: Any) -> None:
     """Walk a gradient tree beside the attributes that it mirrors."""
     for name, grad in grads.items() if type(grads) is dict else entries(grads):
-        member = attributes.get(str(name))
+        member = attributes[name] if name in attributes else lookup(attributes, name)
         if grad is None or (isinstance(member, Parameter) and member.frozen):
             continue
         if isinstance(member, Parameter):
@@ -211,8 +211,8 @@ def _recordable(method: Callable[..., Any], name: str) -> Any:
             if tape is None or tape.running is self:
                 return method(self, *args, **kwargs)
             return tape.intercept(self, functools.partial(method, self), name, args, kwargs)
-        except MinigradError as error:
-            add_path(error, walk(self))
+        except (MinigradError, ValueError) as error:
+            guards.explain_error(error, walk(self))
             raise
 
     return recordable

@@ -130,6 +130,7 @@ class Parameter(Owned):
             raise ConfigError("A Parameter takes either an array, or both `init=` and `shape=`.")
         self.init = init
         shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
+        self.built_shape = shape  # for the error that a `data` of another shape causes
         dtype = dtype or np.float32
         if _drawing.get():
             self.data = asarray(self._draw(random.generator(), shape, 1.0, dtype))

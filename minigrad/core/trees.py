@@ -40,6 +40,13 @@ def entries(branch: Any) -> Iterable[tuple[str, Any]]:
     return ((str(key), item) for key, item in (branch.items() if isinstance(branch, Mapping) else enumerate(branch)))
 
 
+def lookup(branch: Mapping[str, Any], key: Any) -> Any:
+    """The item that one step of a path leads to, or None. A key with a dot in it, such as "a.b", takes two steps."""
+    if str(key) in branch:
+        return branch[str(key)]
+    return {name.removeprefix(f"{key}."): item for name, item in branch.items() if name.startswith(f"{key}.")} or None
+
+
 def find(tree: Any, kinds: type | tuple[type, ...], prefix: str = "") -> list[tuple[str, Any]]:
     """The leaves of these kinds, each with its dotted path."""
     found = []

@@ -28,6 +28,7 @@ from minigrad.train.run.mistakes import find_mistakes
 from minigrad.train.run.sampling import measuring_update, peak_memory_mb, samples_layers, samples_loss
 from minigrad.train.step.divergence import DivergenceError, find_bad_weight
 from minigrad.train.step.functions import StepFunctions
+from minigrad.train.step.missing import missing_gradient_note
 from minigrad.train.step.optimizers import as_optimizer
 from minigrad.train.step.updater import Updater
 from minigrad.train.stopping import DeferredSignals
@@ -51,6 +52,7 @@ class Loop:
         self.state = TrainingState()
         self._stop_status: str | None = None
         self._rows = 0
+        self._gradients_checked = group.rank != 0
         self._began = self._epoch_began = time.monotonic()
 
     def run(self, epochs_before: int) -> Summary:
@@ -123,7 +125,10 @@ class Loop:
         with closing(batches):
             for batch in batches:
                 rows = self._rows = count_rows(batch)
-                running.add(updater.add(batch, rows), rows)
+                out = updater.add(batch, rows)
+                if not self._gradients_checked and out is not None:
+                    self._check_gradients(batch, out.grads)
+                running.add(out, rows)
                 progress.batch += 1
                 if updater.full:
                     self._update()
@@ -131,6 +136,11 @@ class Loop:
                         return
         if updater.pending:
             self._update()
+
+    def _check_gradients(self, batch: Any, grads: Any) -> None:
+        self._gradients_checked = True
+        if note := missing_gradient_note(self.model, self.steps, batch, grads):
+            self.log.note(note)
 
     def _update(self) -> None:
         progress, updater, log = self.progress, self.updater, self.log

@@ -16,7 +16,19 @@ START = ROOT / "docs" / "course" / "start.py"
 MISTAKES = {
     1: [("(p - yes) / len(x)", "p - yes"), ("(p - yes)", "(yes - p)")],
     2: [('"second": second_grads', '"second": {}'), ("return dx,", "return -dx,")],
-    3: [("da.sum(0)", "da.mean(0)"), (" - np.sin(a * x) ** 2 / a**2", ""), ("(1 + wave)", "wave")],
+    3: [
+        ("return dy * (1 + wave),", "dy *= 1 + wave\n        return dy,"),
+        ("return x + np.sin(a * x) ** 2 / a, x", "kept = x.copy(); x += np.sin(a * x) ** 2 / a; return x, kept"),
+        (
+            ", x\n\n    def backprop(self, x, dy):",
+            ", setattr(self, 'x', x)\n\n    def backprop(self, _, dy):\n        x = self.x",
+        ),
+        ("    def traced_forward", "    def forward(self, x):\n        return x\n\n    def traced_forward"),
+        ("** 2 / a, x", "** 2 / a"),
+        ("da.sum(0)", "da.mean(0)"),
+        (" - np.sin(a * x) ** 2 / a**2", ""),
+        ("(1 + wave)", "wave"),
+    ],
     4: [("0.5 * dy", "dy"), ("dy + dx", "dx"), ("0.5 * branch", "branch")],
     5: [(' / (1 - 0.9 ** state["t"])', ""), ("weight -= ", "weight = weight - "), ("(i + 1)", "i"), ("0.999", "0.9")],
     6: [("np.exp(x - y)", "np.exp(np.minimum(x, 99)) / np.exp(np.minimum(y, 98))"), ("dy * ", "")],

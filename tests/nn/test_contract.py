@@ -95,13 +95,18 @@ def test_every_public_module_has_a_case(kind):
     assert any(issubclass(built, kind) if abstract else built is kind for built in KINDS), "add it to a *_cases.py"
 
 
-def test_gradients_match_finite_differences(module, x):
+def test_gradcheck_finds_the_contract_kept_and_the_gradients_right(module, x):
     assert mg.gradcheck(module, x, rtol=1e-6, samples=6)
 
 
 def test_gradients_in_inference_match_finite_differences(module, x):
     with mg.inference(module):
         assert mg.gradcheck(module, x, rtol=1e-6, samples=0)
+
+
+def test_second_derivatives_match_finite_differences(case, rng):
+    with mg.use_backend("numpy"):
+        assert mg.gradcheck(scramble(case.build(), rng), case.x(rng), order=2, rtol=1e-5, samples=0)
 
 
 def test_float32_and_float64_each_keep_their_dtype_and_agree(module, x):

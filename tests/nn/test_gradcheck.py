@@ -154,7 +154,7 @@ def test_unseeded_noise_and_float32_arithmetic_are_explained(x, rng):
 
 def test_bad_arguments(x):
     with pytest.raises(mg.MinigradError, match="takes a module"):
-        mg.gradcheck(np.tanh, x)
+        mg.gradcheck(nn.Tanh, x)
     with pytest.raises(mg.MinigradError, match="rtol"):
         mg.gradcheck(nn.Tanh(), x, rtol=np.nan)
     with pytest.raises(mg.MinigradError, match="nothing to check"):

@@ -29,6 +29,8 @@ ADVICE = {
     "saturated": "Where an activation is flat, little gradient passes. Try smaller inputs or weights, or a norm layer.",
     "vanishing": "Those layers will hardly learn under SGD. Try nn.Residual, a norm layer or larger starting weights.",
     "exploding": "One step may ruin those layers. Try smaller starting weights, a norm layer or gradient clipping.",
+    "no gradient": "`backprop` returns dx, and a gradient for each parameter. To freeze a layer, use nn.Frozen.",
+    "wrong gradient": "A gradient has its array's shape, and its attribute's name as its key. Try mg.gradcheck.",
     "not finite": "Look at what went into that layer, and at its parameters.",
 }
 
@@ -37,7 +39,7 @@ class Flag(NamedTuple):
     """A possible problem in one layer."""
 
     path: str
-    kind: str  # "dead", "saturated", "vanishing", "exploding" or "not finite"
+    kind: str  # "dead", "saturated", "vanishing", "exploding", "no gradient", "wrong gradient" or "not finite"
     message: str
 
 
@@ -62,6 +64,7 @@ def diagnose(root: Visit) -> dict[Visit, list[Flag]]:
         elif isinstance(visit.module, nn.Linear | nn.LayerNorm | nn.Embedding):
             channels_first = False
         found[visit] = [*_of_activations(visit, channels_first), *_of_gradient(visit, at_loss)]
+        found[visit] += [(mistake.kind, mistake.message) for mistake in visit.mistakes]
     if first := _first_not_finite(root):
         found[first[0]].append(("not finite", first[1]))
     return {visit: [Flag(visit.path, *flag) for flag in dict.fromkeys(flags)] for visit, flags in found.items()}

@@ -80,8 +80,9 @@ def explain(
     """Run one training step without its update, and tell what each layer did.
 
     That is its equations, what went in and came out, what its trace kept, and the gradients that came back.
-    Dead ReLUs, saturation, vanishing or exploding gradients and the first NaN are flagged. `depth` limits how many
-    levels of layers are shown, but not where flags are looked for. The model and the random stream do not change.
+    Dead ReLUs, saturation, the first NaN, and gradients that vanish, explode, are missing or do not fit are flagged.
+    `depth` limits how many levels of layers are shown, but not where flags are looked for.
+    The model and the random stream do not change.
     """
     check_model("explain", model)
     if isinstance(loss, type | Module) or not callable(loss):
@@ -94,7 +95,7 @@ def explain(
         return dy
 
     with np.errstate(all="ignore"):  # an overflow is flagged where it happens
-        root = record(model, x, seed)
+        root = record(model, x, seed, diagnose=True)
         flags, kept = diagnostics.diagnose(root), trace_bytes(root)
         lines = outline(root, depth)
         shown = {visit: line for line in lines for visit in line.visits}

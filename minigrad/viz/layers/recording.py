@@ -12,6 +12,7 @@ from minigrad.core.inspection import Call, Snapshot, watch
 from minigrad.core.module import Module
 from minigrad.core.trees import Grads, leaves
 from minigrad.errors import InputTypeError
+from minigrad.nn.mistakes import Mistake, backprop_mistakes
 from minigrad.nn.taped import TapedTrace
 from minigrad.nn.wrappers import Wrapper
 
@@ -32,6 +33,7 @@ class Visit:
     dx: Any = None
     grads: Grads = field(default_factory=dict)
     backward_seconds: float = 0.0
+    mistakes: list[Mistake] = field(default_factory=list)  # of its own `backprop`
 
     @property
     def module(self) -> Module:
@@ -61,17 +63,27 @@ def preserving_state(model: Module) -> AbstractContextManager[None]:
     return Snapshot(model.buffers().values()).replay()
 
 
-def record(model: Module, x: Any, seed: Callable[[Any], Any] | None = None, traced: bool = True) -> Visit:
-    """Run the model layer by layer. If `seed`, a function from y to dy, is given, run `backprop` too."""
+def record(
+    model: Module, x: Any, seed: Callable[[Any], Any] | None = None, traced: bool = True, diagnose: bool = False
+) -> Visit:
+    """Run the model layer by layer. If `seed`, a function from y to dy, is given, run `backprop` too.
+
+    With `diagnose`, each visit gets the mistakes of its `backprop`, and an error that they cause is not raised.
+    """
     calls: list[Call] = []
     with preserving_state(model), watch(model, calls.append):
         y, trace = model.traced_forward(x) if traced else (model.forward(x), None)
         root = _tree(calls)
         if seed is not None:
             dy = seed(y)
-            calls.clear()
-            model.backprop(trace, dy)
-            _add_backward(root, [call for call in calls if call.method == "backprop"])
+            try:
+                model.backprop(trace, dy)
+            except ValueError:
+                if not diagnose or all(each.kind != "wrong gradient" for each in backprop_mistakes(model, calls)):
+                    raise
+                root.dy = dy
+            mistakes = backprop_mistakes(model, calls) if diagnose else []
+            _add_backward(root, [call for call in calls if call.method == "backprop"], mistakes)
     _merge_wrappers(root)
     return root
 
@@ -86,7 +98,7 @@ def _tree(calls: list[Call]) -> Visit:
     return finished[0][-1]
 
 
-def _add_backward(root: Visit, calls: list[Call]) -> None:
+def _add_backward(root: Visit, calls: list[Call], mistakes: list[Mistake]) -> None:
     """Match each `backprop` call to the visit that made its trace. `Recompute` makes new traces: take the latest."""
     waiting: dict[int, list[Visit]] = {}
     for visit in root.descend():
@@ -96,7 +108,8 @@ def _add_backward(root: Visit, calls: list[Call]) -> None:
             visit = next((visit for visit in reversed(visits) if visit.trace is call.args[0]), visits[-1])
             visits.remove(visit)
             visit.ran_backward, visit.dy, visit.backward_seconds = True, call.args[1], call.seconds
-            visit.dx, visit.grads = call.result
+            visit.dx, visit.grads = call.result[0], call.result[1] or {}
+            visit.mistakes = [mistake for mistake in mistakes if mistake.call is call]
 
 
 def _merge_wrappers(visit: Visit) -> None:
@@ -105,6 +118,7 @@ def _merge_wrappers(visit: Visit) -> None:
         if inner.x is not visit.x or inner.y is not visit.y:
             break
         visit.modules, visit.children = visit.modules + inner.modules, inner.children
+        visit.mistakes += inner.mistakes
     for child in visit.children:
         _merge_wrappers(child)
 
