@@ -39,6 +39,8 @@ class WritesX(nn.Module):
 
 
 class WritesXInForward(Scale):
+    traced_forward = Scale.traced_forward
+
     def forward(self, x):
         return self.w.data * np.tanh(x, out=x)
 
@@ -145,6 +147,8 @@ class OtherForward(nn.Module):
 
 
 class ForwardReturnsTrace(OtherForward):
+    traced_forward = OtherForward.traced_forward
+
     def forward(self, x):
         return 2 * x, x
 

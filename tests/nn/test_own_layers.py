@@ -42,7 +42,7 @@ def between(layer):
 
 
 def fit(model):
-    mg.Learner(model, losses.MSE(), optim.SGD(lr=0.01)).fit([(X, X)] * 2, epochs=2, show=False)
+    mg.Learner(model, losses.MSE(), optim.SGD(lr=0.01)).fit([(X, X)] * 2, epochs=2)
 
 
 @pytest.mark.parametrize("hold", HOLDERS)

@@ -50,7 +50,8 @@ def gradcheck(
             backward = "backprop" if subject.module is module else "gradient"
             raise GradientError("\n".join([f"The {backward} of {subject.title} is wrong.", *faults]))
         for reached in range(2, order + 1):
-            probe = Probe(derivative_of(probe.subject, probe.dy, probe.arrays()))
+            # A gradient may be a small difference of large terms, which keeps their rounding error.
+            probe = Probe(derivative_of(probe.subject, probe.dy, probe.arrays()), least_noise=probe.noise)
             _check_higher_order(subject, probe, reached, rtol, samples)
     return True
 

@@ -15,7 +15,7 @@ from minigrad.core.guards import is_users
 from minigrad.core.inspection import Call, Snapshot, watch
 from minigrad.core.module import inference
 from minigrad.core.parameter import substituted
-from minigrad.core.printing import heading
+from minigrad.core.printing import add_path, heading
 from minigrad.core.trees import BRANCHES, flatten, map_leaves
 from minigrad.errors import GradientError, InputTypeError
 
@@ -34,7 +34,11 @@ def check_contract(subject: Subject) -> None:
     """Raise a GradientError for the first rule that is broken: in the user's layers inside, and then in the whole."""
     for inner, training in _layers_inside(subject):
         with nullcontext() if training else inference(inner.module):
-            _Contract(inner).check()
+            try:
+                _Contract(inner).check()
+            except GradientError as error:
+                add_path(error, walk(subject.module))
+                raise
     _Contract(subject).check()
 
 

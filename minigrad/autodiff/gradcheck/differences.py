@@ -36,7 +36,7 @@ def wrong_gradients(probe: "Probe", rtol: float, samples: int) -> list[str]:
 class Probe:
     """L as a function of the arrays in `x` and in the module, which the caller moves in place."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, least_noise: float = 0.0) -> None:
         self.subject, self.module, self.rng = subject, subject.module, np.random.default_rng(0)
         self.start = Snapshot(self.module.buffers().values())
         self.y = self.outputs()
@@ -47,7 +47,7 @@ class Probe:
         self.claims = [*_input_claims(subject.x_name, subject.x, dx), *self._parameter_claims(flatten(grads))]
         self.weights = [to_numpy(array).copy() for array in floats(self.dy)]
         terms = (dy * np.where(np.isfinite(y), y, 0) for dy, y in zip(self.weights, self.y, strict=True))
-        self.noise = ROUNDING * sum(np.sum(term**2) for term in terms) ** 0.5 / STEPS[0]
+        self.noise = max(least_noise, ROUNDING * sum(np.sum(term**2) for term in terms) ** 0.5 / STEPS[0])
 
     def arrays(self) -> dict[str, Array]:
         """The arrays whose gradients are checked, by name."""
