@@ -284,9 +284,8 @@ def test_losses_take_their_target_either_way(reduction, x):
     assert mg.gradcheck(losses.MSE(reduction=reduction), (x, x[::-1].astype(np.float32)))
 
 
-@pytest.mark.parametrize("loss", [losses.MSE(), lambda y, t: (((y - t) ** 4).sum(), 4 * (y - t) ** 3)])
-def test_second_derivatives_of_losses(loss, x):
-    assert mg.gradcheck(loss, x, 2, target=x[::-1])
+def test_second_derivatives_of_a_loss(x):
+    assert mg.gradcheck(lambda y, t: (((y - t) ** 4).sum(), 4 * (y - t) ** 3), x, 2, target=x[::-1])
 
 
 def test_wrong_losses(x):

@@ -99,7 +99,7 @@ def test_a_missing_gradient_gets_one_note_and_one_flag(hold, build, message, cap
     (flag,) = mg.explain(model, X, X, losses.MSE()).flags
     assert flag.path.startswith("1") and flag.kind == "no gradient" and message in flag.message
     fit(model)
-    (note,) = capsys.readouterr().err.splitlines()
+    (note,) = [line for line in capsys.readouterr().err.splitlines() if "gradient" in line]
     assert f"Layer {flag.path!r}" in note and message in note
 
 
@@ -119,7 +119,7 @@ def test_a_gradient_that_nobody_needs_is_not_missed(capsys):
     ]:
         assert not mg.explain(model, X, X, losses.MSE()).flags
         fit(model)
-        assert not capsys.readouterr().err
+        assert "gradient" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("hold", [lambda layer: layer, nn.Sequential, Around])

@@ -13,7 +13,7 @@ from minigrad.autodiff.graph import value
 from minigrad.backend.arrays import Array, beside, is_float, xp
 from minigrad.core.guards import is_users
 from minigrad.core.inspection import Call, Snapshot, watch
-from minigrad.core.module import inference
+from minigrad.core.module import inference, walk
 from minigrad.core.parameter import substituted
 from minigrad.core.printing import add_path, heading
 from minigrad.core.trees import BRANCHES, flatten, map_leaves
