@@ -17,7 +17,7 @@ from minigrad.random import seed
 
 if TYPE_CHECKING:
     from minigrad import autodiff, data, losses, metrics, nn, onnx, optim, schedule, train, viz
-    from minigrad.autodiff import Tensor, grad, jacobian, value_and_grad, vjp
+    from minigrad.autodiff import Tensor, call_with, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
     from minigrad.autodiff.gradcheck import gradcheck
     from minigrad.checkpoint import load, save
     from minigrad.timing import profile, timeit
@@ -28,15 +28,16 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Buffer", "GradientError", "Learner", "MinigradError", "Module", "Parameter", "Tensor", "TrainOutput", "asarray",
-    "autodiff", "data", "errors", "explain", "flatten", "get_backend", "get_num_threads", "grad", "gradcheck",
-    "inference", "init", "jacobian", "load", "losses", "metrics", "nn", "onnx", "op", "optim", "profile", "random",
-    "save", "schedule", "seed", "set_backend", "set_num_threads", "summary", "timeit", "to_numpy", "train",
-    "undrawn", "unflatten", "use_backend", "value_and_grad", "viz", "vjp", "xp",
+    "autodiff", "call_with", "data", "errors", "explain", "flatten", "get_backend", "get_num_threads", "grad",
+    "gradcheck", "hessian", "hvp", "inference", "init", "jacobian", "jvp", "load", "losses", "metrics", "nn", "onnx",
+    "op", "optim", "profile", "random", "save", "schedule", "seed", "set_backend", "set_num_threads", "summary",
+    "timeit", "to_numpy", "train", "undrawn", "unflatten", "use_backend", "value_and_grad", "viz", "vjp", "vmap", "xp",
 ]  # fmt: skip
 
 # These are imported at their first use, so that a program waits only for what it needs.
 _HOMES = {
     **dict.fromkeys(["Tensor", "grad", "jacobian", "value_and_grad", "vjp"], "autodiff"),
+    **dict.fromkeys(["call_with", "hessian", "hvp", "jvp", "vmap"], "autodiff"),
     **dict.fromkeys(["load", "save"], "checkpoint"),
     "gradcheck": "autodiff.gradcheck",
     **dict.fromkeys(["profile", "timeit"], "timing"),

@@ -6,8 +6,24 @@ NumPy's names to ops.
 """
 
 from minigrad.autodiff import functional
+from minigrad.autodiff.jacobians import hessian, jacobian
 from minigrad.autodiff.recording import pair
+from minigrad.autodiff.substitution import call_with
 from minigrad.autodiff.tensor import Tensor
-from minigrad.autodiff.transforms import grad, jacobian, value_and_grad, vjp
+from minigrad.autodiff.transforms import grad, hvp, jvp, value_and_grad, vjp
+from minigrad.autodiff.vectorizing import vmap
 
-__all__ = ["Tensor", "functional", "grad", "jacobian", "pair", "value_and_grad", "vjp"]
+__all__ = [
+    "Tensor",
+    "call_with",
+    "functional",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "pair",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

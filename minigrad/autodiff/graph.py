@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Container, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ FOLLOWED = 4  # the input of a program that is being written down: then comparis
 DIFFERENTIATED = LEAF | VARIABLE
 
 clock = itertools.count()
+followed: ContextVar[list["Node"] | None] = ContextVar("followed", default=None)  # lists the ops on FOLLOWED Tensors
+strict = ContextVar("strict", default=False)  # whether the code of a layer or an op is running on Tensors
 
 
 class Node:
@@ -33,6 +36,7 @@ class Node:
         """A gradient or None for each argument, out of those of the outputs. `needs` says which anyone waits for.
 
         It computes on arrays, or with `create_graph` on Tensors, so that the result can be differentiated again.
+        `dys` may be Tensors either way.
         """
         raise NotImplementedError
 
@@ -47,6 +51,7 @@ def backpropagate(
     since: int = 0,
     *,
     create_graph: bool = False,
+    linear: bool = False,
     free: bool = False,
     between: bool = False,
 ) -> dict[Any, Any]:
@@ -55,7 +60,10 @@ def backpropagate(
     None stands for the Tensors that were made with requires_grad=True. No variable is older than the time `since`.
     A node is younger than all that went into it. So if the youngest goes first, every use of its outputs has
     already added its share.
+
+    `create_graph` records the walk. `linear` records only how it depends on the seeds: all else stays a constant.
     """
+    recorded = create_graph or linear
     nodes = _nodes_between([y for y, _ in seeds], variables, since)
     found: dict[Any, Any] = {}
     waiting: dict[Node, list[Any]] = {}
@@ -69,7 +77,7 @@ def backpropagate(
             dys[tensor.slot] = accumulate(dys[tensor.slot], grad)
 
     for y, dy in seeds:
-        dy = as_features(dy if create_graph else value(dy), y.data)
+        dy = as_features(dy if recorded else value(dy), y.data)
         if dy.shape != y.shape:
             raise ShapeError(f"A gradient needs the shape of its output, {y.shape}, but got shape {dy.shape}.")
         receive(y, dy)
@@ -80,7 +88,7 @@ def backpropagate(
             grads = node.backward(waiting.pop(node), needs, create_graph)
             for arg, need, grad in zip(node.args, needs, grads, strict=True):
                 if need and grad is not None:
-                    receive(arg, _fit(grad if create_graph else value(grad), arg.data, node))
+                    receive(arg, _fit(grad if recorded else value(grad), arg.data, node))
         if free:
             node.free()
     return found

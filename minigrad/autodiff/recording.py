@@ -12,13 +12,16 @@ from minigrad.autodiff.graph import (
     as_array,
     backpropagate,
     clock,
+    followed,
     value,
 )
+from minigrad.autodiff.opaque import Opaque, cause_of, on_arrays, strictly
 from minigrad.autodiff.overrides import OVERRIDES
 from minigrad.autodiff.tensor import Tensor, made
 from minigrad.backend.arrays import ArrayProxy, is_float, together, xp
 from minigrad.core.parameter import operand
 from minigrad.errors import InputTypeError, UnsupportedError
+from minigrad.ops import higher_order  # noqa: F401
 from minigrad.ops.op import Op
 from minigrad.ops.shapes import identity
 
@@ -39,7 +42,7 @@ def record(op: Op, given: Sequence[Any]) -> Any:
     y = Op.__call__(op, *values)
     if not op.differentiable and not (sources := sources & FOLLOWED):
         return y
-    return _tensors(y, sources, OpNode(op, args, values, y) if sources else None)
+    return _tensors(y, sources, OpNode(op, args, values, y, sources) if sources else None)
 
 
 OVERRIDES[Op] = record
@@ -62,15 +65,31 @@ class OpNode(Node):
 
     __slots__ = ("values", "y")
 
-    def __init__(self, op: Op, args: list[Any], values: list[Any], y: Any) -> None:
+    def __init__(self, op: Op, args: list[Any], values: list[Any], y: Any, sources: int = 0) -> None:
         super().__init__(op.name, op, args, len(y) if isinstance(y, tuple) else 1)
         self.values, self.y = values, y if isinstance(y, tuple) else as_array(y)
+        if sources & FOLLOWED and (nodes := followed.get()) is not None:
+            nodes.append(self)
 
     def backward(self, dys: list[Any], needs: list[bool], create_graph: bool) -> Sequence[Any]:
         args, y = self.values, self.y
         if create_graph:
             args = [arg if isinstance(arg, Tensor) else array for arg, array in zip(self.args, args, strict=True)]
             y = _tensors(y, sources_of(args), self)
+        elif Tensor not in map(type, dys):
+            return self._gradients(dys, y, args, needs)
+        try:
+            if self.maker.in_library or not self.maker.backwards:
+                return self._gradients(dys, y, args, needs)
+            with strictly():
+                return self._gradients(dys, y, args, needs)
+        except Exception as error:  # code that cannot take Tensors may fail in any way; a real mistake fails again
+            if isinstance(self.maker, Opaque):
+                raise
+            cause = cause_of(error)
+        return on_arrays(self.name, cause, lambda *given: self._gradients(*given, needs), dys, y, args)
+
+    def _gradients(self, dys: list[Any], y: Any, args: list[Any], needs: list[bool]) -> Sequence[Any]:
         if not isinstance(y, tuple):
             return self._declared(dys[0], y, args, needs, dys)
 
@@ -110,11 +129,12 @@ def _through_reference(op: Op, args: list[Any], dys: list[Any], needs: list[bool
     create_graph, since = bool(sources_of([*args, *dys])), next(clock)
     args = [variable(arg) if need else arg for arg, need in zip(args, needs, strict=True)]
     try:
-        y = op.reference(*args)
+        with strictly():
+            y = op.reference(*args)
     except Exception as error:  # code that cannot take Tensors may fail in any way
         raise UnsupportedError(
             f"{op.name} cannot be differentiated here: it declares no backward for this, and its code does not run "
-            f"on Tensors. {type(error).__name__}: {error}"
+            f"on Tensors. {cause_of(error)}"
         ) from error
     pairs = zip(y if isinstance(y, tuple) else (y,), dys, strict=False)
     seeds = [(y, dy) for y, dy in pairs if isinstance(y, Tensor) and dy is not None]
@@ -127,7 +147,7 @@ def variable(x: Any) -> Tensor:
     """A new Tensor for `x` to differentiate by. If `x` is being differentiated already, it stays connected."""
     if not (isinstance(x, Tensor) and x.sources):
         return made(value(x), VARIABLE)
-    return made(x.data, x.sources | VARIABLE, OpNode(identity, [x], [x.data], x.data))
+    return made(x.data, x.sources | VARIABLE, OpNode(identity, [x], [x.data], x.data, x.sources))
 
 
 def sources_of(args: Sequence[Any]) -> int:

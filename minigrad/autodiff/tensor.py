@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autodiff.graph import DIFFERENTIATED, FOLLOWED, LEAF, Node, accumulate, as_array, backpropagate
+from minigrad.autodiff.graph import DIFFERENTIATED, FOLLOWED, LEAF, Node, accumulate, as_array, backpropagate, strict
 from minigrad.autodiff.overrides import OVERRIDES, run_override
 from minigrad.backend.arrays import Array, as_features, is_float, on_gpu, xp
 from minigrad.core.module import Module
@@ -31,7 +31,7 @@ class Tensor(Operand):
     __slots__ = ("data", "grad", "node", "slot", "sources")
 
     data: Array
-    grad: Array | None
+    grad: Any  # an array or None, and after `backward(create_graph=True)` a Tensor
     sources: int
     node: Node | None
     slot: int  # which of its node's outputs it is
@@ -58,11 +58,13 @@ class Tensor(Operand):
     def parents(self) -> tuple[Tensor, ...]:
         return () if self.node is None else tuple(arg for arg in self.node.args if isinstance(arg, Tensor))
 
-    def backward(self, dy: Any = None, retain_graph: bool = False, retain_grads: bool = False) -> None:
+    def backward(
+        self, dy: Any = None, retain_graph: bool = False, retain_grads: bool = False, create_graph: bool = False
+    ) -> None:
         """Add this Tensor's gradient to the `grad` of each Tensor that it was computed from. `dy` defaults to 1.
 
         The graph is freed on the way, unless `retain_graph` is set. `retain_grads` keeps it too, and also fills
-        the `grad` of the Tensors in between.
+        the `grad` of the Tensors in between. `create_graph` keeps it, and makes each `grad` a Tensor with a history.
         """
         if recorder.get() is not None:
             raise UnsupportedError("Inside mg.grad or an nn.Taped, take a gradient of a gradient with mg.grad.")
@@ -73,8 +75,10 @@ class Tensor(Operand):
         if dy is None and self.dtype.kind == "c":
             raise InputTypeError("`backward()` needs a real number, not a complex one. Take its `real` or its `abs`.")
         seed = xp(self.data).ones_like(self.data) if dy is None else dy
-        found = backpropagate([(self, seed)], None, free=not (retain_graph or retain_grads), between=retain_grads)
+        free = not (retain_graph or retain_grads or create_graph)
+        found = backpropagate([(self, seed)], None, create_graph=create_graph, free=free, between=retain_grads)
         for tensor, grad in found.items():
+            grad = made(grad, 0) if create_graph and not isinstance(grad, Tensor) else grad
             tensor.grad = grad.copy() if tensor.grad is None else accumulate(tensor.grad, grad)
 
     def detach(self) -> Tensor:
@@ -120,11 +124,11 @@ class Tensor(Operand):
 
     def item(self) -> Any:
         """The one number that it holds, off the tape."""
-        return self._read().item()
+        return self._leave().item()
 
     def tolist(self) -> Any:
         """Its numbers as nested lists, off the tape."""
-        return self._read().tolist()
+        return self._leave().tolist()
 
     def __float__(self) -> float:
         if self.sources and recorder.get() is not None:
@@ -143,6 +147,11 @@ class Tensor(Operand):
     def __repr__(self) -> str:
         origin = f", op={self.op!r}" if self.node else ", requires_grad=True" if self.sources else ""
         return f"Tensor({self.data}{origin})"
+
+    def _leave(self) -> Array:
+        if self.requires_grad and strict.get():
+            raise UnsupportedError("It makes Python numbers of a Tensor, which would lose their derivatives.")
+        return self._read()
 
     def _read(self) -> Array:
         if self.sources & FOLLOWED:

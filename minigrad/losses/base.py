@@ -1,13 +1,15 @@
 """What all losses share: the reduction, and the checks of a target."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, as_features, asarray, to_numpy
+from minigrad.backend.arrays import Array, as_features, asarray, on_gpu, to_numpy
 from minigrad.core.operand import Operand
 from minigrad.core.printing import heading
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, UnsupportedError
+from minigrad.ops.op import op
 from minigrad.ops.softmax import reciprocal
 
 
@@ -16,6 +18,7 @@ class Loss:
 
     A new loss writes `unreduced`, and `denominator` too if it has not one loss for each number of y.
     `reduction` is "mean", "sum" or "none". With "none", `dy` is the gradient of the sum.
+    Given Tensors, it returns Tensors.
     """
 
     _reductions: ClassVar[tuple[str, ...]] = ("mean", "sum", "none")
@@ -35,8 +38,9 @@ class Loss:
         return as_features(_parts(y)[0]).size
 
     def __call__(self, y: Any, target: Any = None) -> tuple[Any, Any]:
-        if _on_tape(y, target):
-            raise InputTypeError(f"{type(self).__name__} got a Tensor. On the tape, call `loss.forward(y, target)`.")
+        return self._recorded(self._reduced, y, target) if _on_tape(y, target) else self._reduced(y, target)
+
+    def _reduced(self, y: Any, target: Any) -> tuple[Any, Any]:
         y = tuple(map(as_features, y)) if _is_several(y) else as_features(y)
         losses, dy = self.unreduced(y, target)
         if self.reduction == "none":
@@ -47,22 +51,15 @@ class Loss:
         return losses.sum() * scale, tuple(part * scale for part in dy) if isinstance(dy, tuple) else dy * scale
 
     def forward(self, y: Any, target: Any = None) -> Any:
-        """The value alone. Where `y` is on the tape, so is the value."""
-        if not _on_tape(y, target):
-            return self(y, target)[0]
-        from minigrad.autodiff.recording import pair  # only those who use the tape pay for its import
+        """The value alone. Where `y` or the target is on the tape, so is the value."""
+        if _on_tape(y, target) and not type(self).__call__.__module__.startswith("minigrad."):
+            return self._recorded(self, y, target)[0]  # a `__call__` of the user's may take nothing but arrays
+        return self(y, target)[0]
 
-        def evaluate(*arrays: Any) -> tuple[Any, Any]:
-            return self(arrays[:-1] if _is_several(y) else arrays[0], arrays[-1])
+    def _recorded(self, evaluate: Any, y: Any, target: Any) -> tuple[Any, Any]:
+        from minigrad.losses.recording import record_loss  # only those who use the tape pay for its import
 
-        def backward(dvalue: Array, result: tuple[Any, Any], *arrays: Any) -> list[Array]:
-            return [self._spread(dvalue, part) * part for part in self._gradients(result[1])]
-
-        return pair(evaluate, backward, name=type(self).__name__, outputs=1)(*_parts(y), target)
-
-    def _gradients(self, dy: Any) -> tuple[Array, ...]:
-        """For the tape: the gradient of each part of y, and then the target's if it is known."""
-        return _parts(dy)
+        return record_loss(type(self).__name__, evaluate, self._spread, y, target)
 
     def _spread(self, dvalue: Array, dy: Array) -> Array:
         """The gradient of the losses, with an axis of size 1 for each of y's that a loss sums over."""
@@ -81,7 +78,16 @@ def _parts(y: Any) -> tuple[Any, ...]:
 
 
 def _on_tape(y: Any, target: Any) -> bool:
-    return any(isinstance(part, Operand) for part in (*_parts(y), target))
+    return any(
+        isinstance(part, Operand) for part in (*_parts(y), *(target if isinstance(target, tuple) else (target,)))
+    )
+
+
+@op(differentiable=False)
+def check_values(values: Array, check: Callable[[Array], None]) -> None:
+    """Let `check` look at the numbers themselves. As an op, it sees those of every example under `vmap`."""
+    if not on_gpu(values):  # to look would make every step wait
+        check(values)
 
 
 def required(loss: Loss, target: Any) -> Any:

@@ -9,6 +9,7 @@ from minigrad.backend.arrays import Array, as_features, beside, xp
 from minigrad.core.arguments import whole_number
 from minigrad.errors import ConfigError, InputTypeError, ShapeError
 from minigrad.losses.base import Loss, fixed_weights, required
+from minigrad.ops.indexing import getitem
 from minigrad.ops.indices import check_indices
 from minigrad.ops.losses import negative_log_likelihood
 
@@ -46,7 +47,7 @@ class ClassLoss(Loss):
         if self.weight is None:
             return count
         kept = target != self.ignore_index
-        return (as_features(self.weight, scores)[target * kept] * kept).sum()
+        return (getitem(as_features(self.weight, scores), target * kept) * kept).sum()
 
     def _of_rows(self, scores: Array, target: Array) -> tuple[Array, Array]:
         raise NotImplementedError
@@ -91,7 +92,7 @@ class ClassLoss(Loss):
             target = (target[:, None] == xp(scores).arange(classes)).astype(scores.dtype)
         shares = target * (1 - self.label_smoothing) + self.label_smoothing / classes
         if self.weight is not None:
-            shares *= as_features(self.weight, scores)
+            shares = shares * as_features(self.weight, scores)
         return shares if kept is None else shares * kept
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, on_gpu
+from minigrad.backend.arrays import Array, ArrayProxy, on_gpu
 from minigrad.core.arguments import real_number
 from minigrad.losses.classes import ClassLoss
 from minigrad.ops.indices import check_indices
@@ -53,6 +53,8 @@ class CrossEntropy(ClassLoss):
 
     def _is_plain(self, y: Any, target: Any) -> bool:
         """Whether this is the bare mean over int64 labels, with nothing to convert or move."""
+        y = y.data if isinstance(y, ArrayProxy) else y
+        target = target.data if isinstance(target, ArrayProxy) else target
         return (
             type(self) is CrossEntropy
             and self.reduction == "mean"

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from minigrad.backend.arrays import Array, as_features, on_gpu, xp
+from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.errors import DataError, ShapeError
-from minigrad.losses.base import Loss, fixed_weights, paired
+from minigrad.losses.base import Loss, check_values, fixed_weights, paired
 from minigrad.ops.losses import binary_cross_entropy, kl_divergence, sigmoid_cross_entropy
 
 
@@ -65,8 +65,7 @@ class KLDiv(Loss):
         target = paired(self, y, target)
         if self.log_target:
             return kl_divergence(y, xp(y).exp(target), target)
-        if not on_gpu(target) and (target < 0).any():
-            raise DataError(f"KLDiv got the target {target.min():g}. If these are logarithms, pass log_target=True.")
+        check_values(target, _check_not_negative)
         return kl_divergence(y, target, None)
 
     def denominator(self, y: Array, target: Any) -> int:
@@ -74,12 +73,18 @@ class KLDiv(Loss):
         return len(y) if self.reduction == "batchmean" and y.ndim else y.size
 
 
+def _check_not_negative(target: Array) -> None:
+    if (target < 0).any():
+        raise DataError(f"KLDiv got the target {target.min():g}. If these are logarithms, pass log_target=True.")
+
+
 def _check_probabilities(loss: Loss, name: str, values: Array, fix: str) -> None:
-    if on_gpu(values):  # to look would make every step wait; there an output out of range gives a loss of NaN
-        return
-    outside = (values < 0) | (values > 1)
-    if outside.any():
-        raise DataError(f"{type(loss).__name__} needs {name} from 0 to 1, but got {values[outside][0]:g}. {fix}")
+    def check(values: Array) -> None:
+        outside = (values < 0) | (values > 1)
+        if outside.any():
+            raise DataError(f"{type(loss).__name__} needs {name} from 0 to 1, but got {values[outside][0]:g}. {fix}")
+
+    check_values(values, check)  # not on a GPU, where an output out of range gives a loss of NaN
 
 
 def _weighted(loss: Loss, values: Array, weights: Array | None) -> Array:

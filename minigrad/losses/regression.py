@@ -18,9 +18,6 @@ class ErrorLoss(Loss):
     def _of_error(self, error: Array) -> tuple[Array, Array]:
         raise NotImplementedError
 
-    def _gradients(self, dy: Array) -> tuple[Array, Array]:
-        return dy, -dy
-
 
 class MSE(ErrorLoss):
     """Mean squared error:  loss = e²,  dy = 2e."""

@@ -3,10 +3,10 @@
 from math import prod
 from typing import Any
 
-from minigrad.backend.arrays import Array, as_features, on_gpu, xp
+from minigrad.backend.arrays import Array, as_features, xp
 from minigrad.core.arguments import real_number
 from minigrad.errors import InputTypeError, LabelError, ShapeError
-from minigrad.losses.base import Loss, required
+from minigrad.losses.base import Loss, check_values, required
 from minigrad.ops.losses import cosine_similarity, p_norm
 
 
@@ -42,13 +42,17 @@ class CosineEmbedding(_VectorLoss):
         target = as_features(required(self, target), a)
         if target.shape != a.shape[:-1]:
             raise ShapeError(f"CosineEmbedding needs a target of shape {a.shape[:-1]}, but got shape {target.shape}.")
-        if not on_gpu(target) and (abs(target) != 1).any():
-            raise LabelError(f"CosineEmbedding needs targets of 1 or -1, but got {target[abs(target) != 1][0]:g}.")
+        check_values(target, _check_signs)
         cos, da, db = cosine_similarity(a, b)
         library, alike = xp(a), target == 1
         losses = library.where(alike, 1 - cos, library.maximum(cos - self.margin, 0))
         dcos = (-target * (alike | (cos >= self.margin)))[..., None]
         return losses, (dcos * da, dcos * db)
+
+
+def _check_signs(target: Array) -> None:
+    if (abs(target) != 1).any():
+        raise LabelError(f"CosineEmbedding needs targets of 1 or -1, but got {target[abs(target) != 1][0]:g}.")
 
 
 class TripletMargin(_VectorLoss):

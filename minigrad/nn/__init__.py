@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from minigrad.core.guards import no_such_name
 from minigrad.core.module import Module
+from minigrad.nn import transparent as _transparent  # noqa: F401
 from minigrad.nn.activations import (
     ELU,
     GELU,

@@ -1,6 +1,7 @@
 """The dense product. All leading axes count as rows, so that a batch is a single matrix product."""
 
 from math import prod
+from typing import Any
 
 from minigrad.backend.arrays import Array
 from minigrad.ops.op import op
@@ -15,7 +16,6 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     return y.reshape(*x.shape[:-1], len(weight))
 
 
-@linear.backward
 @op
 def linear_backward(dy: Array, x: Array, weight: Array, need_dx: bool = True) -> tuple[Array | None, Array, Array]:
     """dx = dy · weight,  dweight = dyᵀ · x,  dbias = Σ dy."""
@@ -23,6 +23,11 @@ def linear_backward(dy: Array, x: Array, weight: Array, need_dx: bool = True) ->
     dy = dy.reshape(rows, len(weight))
     dx = (dy @ weight).reshape(x.shape) if need_dx else None
     return dx, dy.T @ x.reshape(rows, x.shape[-1]), dy.sum(0)
+
+
+@linear.backward
+def _(dy: Array, x: Array, weight: Array, need_dx: bool, need_dweight: bool, need_dbias: bool) -> Any:
+    return linear_backward(dy, x, weight, need_dx) if need_dweight or need_dbias else linear(dy, weight.T, None)
 
 
 linear.flops(lambda y, x, *_: 2 * y.size * x.shape[-1])

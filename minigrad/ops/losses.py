@@ -13,7 +13,7 @@ TINY = 1e-12
 def negative_log_likelihood(log_probabilities: Array, shares: Array) -> tuple[Array, Array]:
     """losses = −Σ shares · log_probabilities over the last axis. The gradient is −shares."""
     # A class that is ruled out (−inf) and has no share costs nothing, though 0 · inf is NaN.
-    wanted = np.where(shares == 0, 0, log_probabilities)
+    wanted = np.where((shares == 0) & ~np.isfinite(log_probabilities), 0, log_probabilities)
     return -(shares * wanted).sum(-1), -shares
 
 

@@ -56,12 +56,15 @@ def softmax_cross_entropy(logits: Array, labels: Array, ignore_index: int, scale
     return np.where(kept, losses, 0), np.where(kept[:, None], dlogits, 0)
 
 
-@op(returns="loss dlogits")
+@op(returns="loss dlogits", outputs=1)
 def mean_cross_entropy(logits: Array, labels: Array, ignore_index: int) -> tuple[Any, Array]:
     """Check the labels, and give the mean loss of the rows that are not ignored, with its gradient."""
     scale = reciprocal(check_indices(labels, logits.shape[1], ignore_index), logits)
     losses, dlogits = softmax_cross_entropy(logits, labels, ignore_index, scale)
     return losses.sum() * scale, dlogits
+
+
+mean_cross_entropy.backward(lambda dloss, dlogits: dloss * dlogits)
 
 
 def reciprocal(denominator: Any, like: Array) -> Any:

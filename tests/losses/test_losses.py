@@ -180,7 +180,6 @@ def test_targets_are_never_broadcast(loss):
         (lambda: losses.TripletMargin()((A, B)), InputTypeError, "anchor, positive, negative"),
         (lambda: losses.TripletMargin()((A, B, C[:1])), ShapeError, "one shape"),
         (lambda: losses.Loss()(A, B), UnsupportedError, "unreduced"),
-        (lambda: losses.MSE()(mg.Tensor(A, requires_grad=True), B), InputTypeError, "loss.forward"),
     ],
 )
 def test_bad_input_is_refused_by_name(attempt, error, message):
@@ -208,7 +207,20 @@ def test_the_tape_gives_the_same_gradients_as_backprop(backend, rng):
     np.testing.assert_allclose(mg.to_numpy(grads["weight"]), mg.to_numpy(expected["weight"]), atol=1e-6)
 
 
-def test_a_targets_gradient_is_right_or_refused():
+def test_a_targets_gradient():
     np.testing.assert_allclose(mg.grad(lambda target: losses.MSE("sum").forward(A, target))(B), 2 * (B - A))
-    with pytest.raises(UnsupportedError, match="KLDiv"):
-        mg.grad(lambda target: losses.KLDiv().forward(A, target))(Q)
+    np.testing.assert_allclose(mg.grad(lambda target: losses.KLDiv("sum").forward(A, target))(Q), np.log(Q) + 1 - A)
+    one_hot = np.eye(3)[[0, 1, 2, 0]]
+    np.testing.assert_allclose(mg.grad(lambda target: losses.NLL().forward(A[0], target))(one_hot), -A[0] / 4)
+
+
+@every_loss
+def test_tensors_give_the_value_and_dy_as_tensors(kind, settings, y, target):
+    loss = kind(**settings)
+    value, dy = loss(each(lambda a: mg.Tensor(a, requires_grad=True), y), target)
+    np.testing.assert_allclose(value.data, loss(y, target)[0])
+    np.testing.assert_allclose(each(lambda part: part.data, dy), loss(y, target)[1])
+
+
+def test_a_second_derivative_is_right_where_the_formula_for_the_value_has_a_corner():
+    assert mg.hessian(lambda y: losses.BCEWithLogits().forward(y, np.ones(1)))(np.zeros(1)) == 0.25

@@ -31,6 +31,7 @@ def flops(visit: Visit) -> int | None:
         return 0  # a container
     try:
         tape = Tape(training=False)
+        tape.transparent = ()  # each child is one node, and counts for itself
         x = map_leaves(lambda leaf: tape.variable(leaf) if is_float(leaf) else leaf, visit.x)
         with preserving_state(module):
             counted = _declared_flops(tape.run(module, module.forward, x))

@@ -1,0 +1,106 @@
+"""Running a module's own code where Tensors are involved: on the Tensors if it can, and else on their arrays."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+from minigrad import random
+from minigrad.autodiff.graph import FOLLOWED, value
+from minigrad.autodiff.opaque import Box, OpaqueTrace, cause_of, on_arrays, unboxed
+from minigrad.autodiff.recording import sources_of
+from minigrad.autodiff.tensor import Tensor
+from minigrad.core.inspection import Snapshot
+from minigrad.core.module import Module, first_paths
+from minigrad.core.parameter import Owned, substituted
+from minigrad.core.trees import leaves
+from minigrad.errors import UnsupportedError
+
+Method = Callable[..., Any]
+
+
+class Runner(Protocol):
+    """The tape, as this file sees it."""
+
+    def operand(self, owned: Owned) -> Any:
+        """What stands for a Parameter or a Buffer."""
+
+    def run(self, module: Module, method: Method, *args: Any) -> Any:
+        """Run a module's code on Tensors."""
+
+
+def infer(tape: Runner, module: Module, x: Any) -> Any:
+    """`module.forward(x)`, where no gradient is wanted."""
+    try:
+        return tape.run(module, module.forward, x)
+    except Exception as error:  # code that cannot take Tensors may fail in any way; a real mistake fails again below
+        cause = cause_of(error)
+    return _on_arrays(tape, module, cause, module.forward, x)
+
+
+def trace_forward(tape: Runner, module: Module, method: Method, x: Any, before: Snapshot) -> tuple[Any, Any]:
+    """`traced_forward`. A failed attempt leaves the random stream and the buffers as they were `before`."""
+    try:
+        result = tape.run(module, method, x)
+        _unwrap_buffers(before)
+        return result
+    except Exception as error:
+        cause = cause_of(error)
+    random.set_state(before.stream)
+    for buffer, data in before.buffers.items():
+        if isinstance(buffer.data, Tensor):
+            buffer.data = data.copy()
+        else:
+            buffer.data[...] = data
+    return trace_on_arrays(tape, module, method, x, cause)
+
+
+def trace_on_arrays(tape: Runner, module: Module, method: Method, x: Any, cause: str) -> tuple[Any, OpaqueTrace]:
+    """`traced_forward` as one opaque op."""
+
+    def boxed(x: Any) -> tuple[Any, Box]:
+        y, trace = method(x)
+        return y, Box(trace)
+
+    y, box = _on_arrays(tape, module, cause, boxed, x)
+    return y, OpaqueTrace(box, x, cause)
+
+
+def backprop(tape: Runner, module: Module, method: Method, trace: Any, dy: Any) -> Any:
+    """`backprop` or `backprop_params`."""
+    if isinstance(trace, OpaqueTrace):
+        cause = trace.cause
+    else:
+        try:
+            return tape.run(module, method, trace, dy)
+        except Exception as error:
+            if any(map(_may_hide_tensors, leaves(trace))):
+                raise
+            cause = cause_of(error)
+    return _on_arrays(tape, module, cause, lambda trace, dy: method(unboxed(trace), dy), trace, dy)
+
+
+def _on_arrays(tape: Runner, module: Module, cause: str, method: Method, *args: Any) -> Any:
+    owned = list(first_paths(module, Owned).values())
+    given = {member: tape.operand(member) for member in owned}
+    given = {member: data for member, data in given.items() if isinstance(data, Tensor) or data is not member.data}
+    function = partial(_with_data, list(given), method)
+    return on_arrays(type(module).__name__, cause, function, list(given.values()), *args)
+
+
+def _with_data(owned: list[Owned], method: Method, data: list[Any], *args: Any) -> Any:
+    with substituted(dict(zip(owned, data, strict=True))):
+        return method(*args)
+
+
+def _unwrap_buffers(before: Snapshot) -> None:
+    """After `buffer.data = 0.9 * buffer.data + ...`, a Tensor must not stay behind."""
+    for buffer, data in before.buffers.items():
+        if isinstance(buffer.data, Tensor) and not isinstance(data, Tensor):
+            if sources_of([buffer.data]) & FOLLOWED:
+                raise UnsupportedError("It assigns to the `data` of a Buffer.")
+            buffer.data = value(buffer.data)
+
+
+def _may_hide_tensors(leaf: Any) -> bool:
+    """Whether a leaf of a trace is an object, such as a dataclass or a closure, that no tree walker sees into."""
+    return not (leaf is None or hasattr(leaf, "dtype") or isinstance(leaf, (int, float, str, slice, Module)))
