@@ -4,7 +4,7 @@
 
 import sys
 
-from . import attention, dropout, elementwise, embedding, rectifiers, resample, softmax
+from . import attention, dropout, elementwise, embedding, positions, rectifiers, resample, softmax
 from .conv import depthwise, direct, max_pool
 from .layout import KERNELS
 from .matmul import linear, stacked

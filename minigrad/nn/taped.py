@@ -11,9 +11,11 @@ from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import beside, is_float, on_gpu
 from minigrad.core.module import Module, walk
 from minigrad.core.operand import Operand, recorder
-from minigrad.core.parameter import Parameter, operand
-from minigrad.core.trees import Grads, leaves, map_leaves
+from minigrad.core.parameter import Parameter, data_of, operand
+from minigrad.core.trees import BRANCHES, Grads, leaves, map_leaves
 from minigrad.errors import UnsupportedError
+
+_HOLDERS = (Module, *BRANCHES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,7 @@ class Taped(Module):
         return found if recorded else {tensor: value(grad) for tensor, grad in found.items()}
 
     def _input(self, x: Any) -> Any:
-        like = next((member.data for _, member in walk(self) if isinstance(member, Parameter)), None)
+        like = data_of(_first_parameter(self))
 
         def convert(leaf: Any) -> Any:
             if like is None or not hasattr(leaf, "dtype"):
@@ -91,3 +93,18 @@ class Taped(Module):
             return leaf if isinstance(leaf, Operand) else beside(leaf, like)
 
         return map_leaves(convert, x)
+
+
+def _first_parameter(module: Module) -> Parameter | None:
+    """Mostly the first member's first member, and so on: that saves a walk at every call of every block."""
+    member: Any = module
+    for _ in range(8):
+        for item in vars(member).values():
+            if isinstance(item, Parameter):
+                return item
+            if isinstance(item, _HOLDERS):
+                member = item
+                break
+        if not isinstance(member, Module):
+            break
+    return next((member for _, member in walk(module) if isinstance(member, Parameter)), None)

@@ -17,13 +17,13 @@ from ..runtime.launch import Task, kernel, share, tasks_for
 from ..runtime.memory import Array, empty
 from ..runtime.pointers import FLOATS, Floats, given, moved, nothing, on_stack
 from ..runtime.target import LANES
-from ..simd.copying import add_to, clear, dot, transpose
+from ..simd.copying import add_to, clear, transpose
 from ..simd.functions import ACTIVATIONS, IDENTITY, TANH
 from ..simd.vectors import load, store
+from .few_rows import FEW_ROWS, few_rows_product
 from .product import DEPTH, HEIGHT, BlockGrid, block_of, grid_for, product
 
-FEW_ROWS = 3  # up to here, packing the weight would cost more than the product
-SOME_ROWS = 32  # and up to here, more than packing x
+SOME_ROWS = 32  # up to here, packing the weight would cost more than packing x
 SMALL_WEIGHT = 1 << 17  # floats
 
 _new_turned = on_stack(FLOATS, HEIGHT * SOME_ROWS)
@@ -45,7 +45,7 @@ def _forward(
     top, left, height, width = block_of(grid, task.number)
     x, start, corner = x + top * depth, moved(bias, left), top * grid.columns + left
     if by_rows and height <= FEW_ROWS:
-        _dot_rows(x, weight + left * depth, start, z + corner, height, width, depth, grid.columns)
+        few_rows_product(x, weight + left * depth, start, z + corner, height, width, depth, grid.columns)
     elif by_rows and height <= SOME_ROWS and width >= 2 * height:
         _turned_product(x, weight + left * depth, start, z + corner, height, width, depth, grid.columns)
     else:
@@ -69,15 +69,6 @@ def _forward(
         runs, length = (1, height * width) if width == grid.columns else (height, width)
         for i in range(runs):
             activate(kind, z + (corner + i * grid.columns), y + (corner + i * grid.columns), length)
-
-
-@inline
-def _dot_rows(
-    x: Floats, weight: Floats, bias: Floats, z: Floats, rows: int, columns: int, depth: int, z_row: int
-) -> None:
-    for j in range(columns):
-        for i in range(rows):
-            z[i * z_row + j] = dot(x + i * depth, weight + j * depth, depth) + (bias[j] if given(bias) else 0)
 
 
 @inline

@@ -69,6 +69,12 @@ def linear(d):
     return d.data(*lead, inputs), d.array(outputs, inputs, scale=inputs**-0.5), d.maybe(outputs)
 
 
+def rotate(d):
+    batch, length = d.batch(3, 5), d.size(5, 70)
+    places = d.rng.integers(-5000, 5000, d.pick((length,), (batch, length)))
+    return d.data(batch, d.size(3, 6), length, 2 * d.size(9, 40)), places, d.pick(50.0, 1e5), False
+
+
 def linear_backward(d):
     x, weight, _ = linear(d)
     return d.array(*x.shape[:-1], len(weight)), x, weight, d.pick(True, False)
@@ -329,6 +335,7 @@ CASES = {
     "attention": attend,
     "attention_backward": attend_backward,
     "merge_qkv": merge_qkv,
+    "rotate": rotate,
     "lstm": partial(sequence, 4),
     "gru": partial(sequence, 3),
     "lstm_backward": lstm_backward,
