@@ -14,6 +14,8 @@ HELP = {
 }
 # These read their own arguments.
 APART = {
+    "generation": ("bench.generation", "tokens a second and memory of two language models, beside PyTorch"),
+    "large": ("bench.large", "steps of a ResNet and a transformer beside PyTorch, also with bfloat16 products"),
     "learner": ("bench.learner", "what `fit` adds to bare steps, and how it scales with the rows"),
     "onnx": ("bench.onnx_inference", "inference of imported models, beside ONNX Runtime"),
 }

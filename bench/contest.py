@@ -21,8 +21,10 @@ ROOT = Path(__file__).resolve().parent.parent
 CONTESTANTS = {
     "numpy": ("minigrad", "numpy"),
     "cpu": ("minigrad", "cpu"),
+    "cpu-bfloat16": ("minigrad", "cpu-bfloat16"),
     "cuda": ("minigrad", "cuda"),
     "torch": ("torch", "eager"),
+    "torch-autocast": ("torch", "autocast"),
     "torch.compile": ("torch", "compiled"),
     "torch-cuda": ("torch", "cuda"),
     "torch-cuda-nhwc": ("torch", "cuda-nhwc"),
@@ -30,6 +32,7 @@ CONTESTANTS = {
 }
 SETTLE = 0.1  # seconds for the last contestant's threads to stop spinning
 TOLERANCE = 2e-3
+ROUNDING = {"cpu-bfloat16": 2e-2, "torch-autocast": 2e-2}  # the tolerance of those whose products round their inputs
 
 
 class BenchError(mg.MinigradError):
@@ -91,7 +94,10 @@ def race(name: str, contestants: list[Contestant], rounds: int, seconds: float) 
     with weights_file(name) as path:
         results = {each.name: each.ask("prepare", name, path) for each in contestants}
     expected = results[contestants[0].name]
-    if not all(np.allclose(found, expected, 0, TOLERANCE * max(map(abs, expected))) for found in results.values()):
+    largest = max(map(abs, expected))
+    if not all(
+        np.allclose(found, expected, 0, ROUNDING.get(who, TOLERANCE) * largest) for who, found in results.items()
+    ):
         raise BenchError(f"The contestants disagree on {name}, so it is not timed: {results}")
     best = dict.fromkeys(results, np.inf)
     for _ in range(rounds):

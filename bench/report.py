@@ -73,14 +73,19 @@ def show(results: Results, earlier: Results | None) -> None:
             before = earlier.seconds.get(case, {}).get(results.ours)
             row["earlier / now"] = f"{before / seconds[results.ours]:.2f}" if before else "-"
         rows.append(row)
+    show_rows(rows, results.machine, results.notes)
+
+
+def show_rows(rows: list[dict[str, str]], facts: dict[str, Any], notes: list[str]) -> None:
+    """A table whose first column names the rows, and under it the machine's facts and the notes."""
     table = Table(box=None)
-    for heading in rows[0]:
-        table.add_column(heading, justify="left" if heading == "ms" else "right")
+    for column, heading in enumerate(rows[0]):
+        table.add_column(heading, justify="right" if column else "left")
     for row in rows:
         table.add_row(*row.values())
     console = Console(width=120, highlight=False)
     console.print(table)
-    for line in [", ".join(f"{name} {value}" for name, value in results.machine.items()), *results.notes]:
+    for line in [", ".join(f"{name} {value}" for name, value in facts.items()), *notes]:
         console.print(Text(line))
 
 

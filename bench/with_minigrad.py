@@ -1,7 +1,10 @@
 """minigrad as a contestant."""
 
 import itertools
+import json
+import runpy
 from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,13 +15,17 @@ from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
 from bench.workloads import WORKLOADS
 from minigrad import losses, nn, optim
 from minigrad.backend.arrays import synchronize
+from minigrad.ops.linear import linear
 
 NN = SimpleNamespace(**{name: getattr(nn, name) for name in nn.__all__}, functions=np)
 to_numpy = mg.to_numpy
 
 
 def configure(variant: str, threads: int) -> None:
-    mg.set_backend(variant)
+    backend, _, precision = variant.partition("-")
+    mg.set_backend(backend)
+    if precision:
+        mg.set_matmul_precision(precision)
     mg.set_num_threads(threads)
 
 
@@ -36,6 +43,26 @@ def training_step(name: str, weights: dict[str, Any]) -> Callable[[], float]:
     x, label_sets = map(mg.asarray, WORKLOADS[name].batch())
     labels = itertools.cycle(list(label_sets))
     return lambda: float(learner.step(x, next(labels)))
+
+
+def language_model(folder: Path) -> Callable[[list[int], int], list[int]]:
+    """A function that writes the likeliest tokens after a prompt, with a model of `examples/`."""
+    family = json.loads((folder / "config.json").read_bytes())["model_type"]
+    model = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{family}.py"))["load"](folder)
+
+    def generate(prompt: list[int], length: int) -> list[int]:
+        cache, unread, written = nn.KVCache(check=False), prompt, []
+        for _ in range(length):
+            hidden, cache = cache.extend(model.model, np.array([unread]))
+            unread = [int(model.lm_head(hidden[0, -1]).argmax())]
+            written += unread
+        return written
+
+    return generate
+
+
+def product(a: Any, b: Any) -> Callable[[], Any]:
+    return lambda: linear(a, b, None)
 
 
 def hot_op(name: str, weights: dict[str, Any]) -> Callable[[], Any]:

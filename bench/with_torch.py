@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch.nn.functional import cross_entropy
 from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
 from bench.workloads import WORKLOADS
 
-_settings = SimpleNamespace(device="cpu", compiled=False, layout=torch.channels_last)
+_settings = SimpleNamespace(device="cpu", compiled=False, autocast=False, layout=torch.channels_last)
 
 
 def _outputs_only(kind: Any) -> Any:
@@ -79,6 +80,7 @@ vars(NN).update(
 def configure(variant: str, threads: int) -> None:
     torch.set_num_threads(threads)
     _settings.compiled = variant == "compiled"
+    _settings.autocast = variant == "autocast"
     if variant.startswith("cuda"):
         _settings.device = "cuda"
         if variant == "cuda":  # without TF32 either layout may be the faster, so each is a contestant
@@ -113,7 +115,7 @@ def training_step(name: str, weights: dict[str, Any]) -> Callable[[], float]:
     def loss_of(x: Any, target: Any) -> Any:
         return cross_entropy(model(x).flatten(0, -2), target)
 
-    forward = torch.compile(loss_of) if _settings.compiled else loss_of
+    forward = torch.compile(loss_of) if _settings.compiled else _autocast(loss_of)
 
     def step() -> float:
         optimizer.zero_grad()
@@ -123,6 +125,20 @@ def training_step(name: str, weights: dict[str, Any]) -> Callable[[], float]:
         return loss.item()
 
     return step
+
+
+def _autocast(function: Any) -> Any:
+    return torch.autocast("cpu", torch.bfloat16)(function) if _settings.autocast else function
+
+
+def language_model(folder: Path) -> Callable[[list[int], int], list[int]]:
+    from bench.torch_language_models import LanguageModel  # it needs safetensors
+
+    return LanguageModel(folder).generate
+
+
+def product(a: Any, b: Any) -> Callable[[], Any]:
+    return partial(_autocast(nn.functional.linear), _tensor(a), _tensor(b))
 
 
 def hot_op(name: str, weights: dict[str, Any]) -> Callable[[], Any]:

@@ -35,6 +35,25 @@ class Worker:
         self.work = self.library.hot_op(name, weights)
         return fingerprint(self.library.to_numpy(self.work()))
 
+    def prepare_generation(self, folder: str, prompt: int, length: int) -> list[int]:
+        """Load a language model, and return the tokens that it writes."""
+        generate = self.library.language_model(Path(folder))
+        vocabulary = json.loads(Path(folder, "config.json").read_bytes())["vocab_size"]
+        ids = np.random.default_rng(0).integers(min(vocabulary, 5000), size=prompt).tolist()
+        self.work = lambda: generate(ids, length)
+        return self.work()
+
+    def once(self) -> float:
+        """The time of one call."""
+        return self._times(0, 1)[0]
+
+    def product_rate(self, in_numpy: bool) -> float:
+        """Floating-point operations a second in a large square product: the library's, or NumPy's."""
+        a = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
+        b = a.copy()
+        self.work = (lambda: a @ b.T) if in_numpy else self.library.product(a, b)
+        return 2 * len(a) ** 3 / min(self._times(0, 6))
+
     def round(self, seconds: float) -> float:
         """The median time of a call, after a warm-up."""
         self._times(seconds / 5, 2)

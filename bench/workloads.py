@@ -149,4 +149,24 @@ SWEEP = {
     "taped-attention": Workload(_taped_attention, (32, 64, 64)),
 }
 
-WORKLOADS = STEPS | SWEEP
+
+def resnet(nn: Any) -> Any:
+    def unit(inputs: int, outputs: int, stride: int = 1) -> list[Any]:
+        return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+
+    layers = []
+    for inputs, width, stride in (3, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2):
+        layers += [*unit(inputs, width, stride), nn.Residual(nn.Sequential(*unit(width, width), *unit(width, width)))]
+    return _classifier(nn, 512, *layers)
+
+
+def transformer(nn: Any) -> Any:
+    settings = {"dropout": 0.0, "activation": "gelu", "norm_first": True, "causal": True}
+    stack = [nn.TransformerEncoderLayer(384, 6, 1536, **settings) for _ in range(6)]
+    start = [nn.Embedding(4096, 384), nn.LearnedPositions(256, 384)]
+    return nn.Sequential(*start, *stack, nn.LayerNorm(384), nn.Linear(384, 4096))
+
+
+LARGE = {"resnet": Workload(resnet, _IMAGES), "transformer": Workload(transformer, (4, 256), 4096, tokens=True)}
+
+WORKLOADS = STEPS | SWEEP | LARGE

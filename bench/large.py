@@ -1,0 +1,39 @@
+"""`python -m bench large`: steps of a ResNet and a transformer beside PyTorch, in float32 and with bfloat16."""
+
+import argparse
+import sys
+
+from bench import report
+from bench.contest import BenchError, race, started
+from bench.workloads import LARGE
+from minigrad.backend.info import describe
+
+FLOAT32, BFLOAT16 = ("cpu", "torch"), ("cpu-bfloat16", "torch-autocast")
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser("python -m bench large", description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(LARGE), help=" or ".join(LARGE))
+    parser.add_argument("--rounds", type=int, default=4)
+    args = parser.parse_args(argv)
+    if args.rounds < 1 or not set(args.names) <= LARGE.keys():
+        raise BenchError(f"--rounds must be at least 1, and the cases are: {', '.join(LARGE)}.")
+
+    native = describe().get("bfloat16_products") == "native"
+    pairs = [FLOAT32, BFLOAT16] if native else [FLOAT32]
+    notes = [] if native else ["Bfloat16 products do not run on an instruction here, so they were not timed."]
+    rows = []
+    with started([name for pair in pairs for name in pair], notes) as contestants:
+        for case in args.names:
+            print(f"timing {case}", file=sys.stderr)
+            seconds = race(case, contestants, args.rounds, 0)
+            row = {"ms": case, **{name: f"{1e3 * time:.0f}" for name, time in seconds.items()}}
+            for ours, peer in pairs:
+                if peer in seconds:
+                    row[f"{peer} / ours"] = f"{seconds[peer] / seconds[ours]:.2f}"
+            rows.append(row)
+        # Much of a lead on dense models is in the products, and PyTorch's are not equally fast on every make of CPU.
+        rates = {"NumPy": contestants[0].ask("product_rate", True)}
+        rates |= {each.name: each.ask("product_rate", False) for each in contestants}
+    notes.append("GFLOP/s of a product of 2048 x 2048: " + ", ".join(f"{n} {r / 1e9:.0f}" for n, r in rates.items()))
+    report.show_rows(rows, report.machine("cpu"), notes)
