@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any, NamedTuple
 
-from .launcher import WARP, Array, Grid, Source, blocks_for, each, new, suits
+from .launcher import WARP, Array, Grid, Source, blocks_for, each, new, one_each, suits
 
 SOURCE = Source("channels.cu")
 
@@ -50,7 +50,7 @@ def channel_moments(x: Array) -> Array:
 def batch_norm(
     x: Array, mean: Array, inverse_std: Array, weight: Array | None, bias: Array | None, rectify: bool = False
 ) -> Array:
-    if not suits(x, mean, inverse_std, weight, bias):
+    if not suits(x, mean, inverse_std, weight, bias) or not one_each(x.shape[1], weight, bias):
         return NotImplemented
     y = new(*x.shape)
     SOURCE.launch("batch_norm", each(x.size), _channels(x), x, mean, inverse_std, weight, bias, rectify, y)

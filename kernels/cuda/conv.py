@@ -7,7 +7,7 @@ Groups make each of these a batch of products.
 
 from collections.abc import Iterator
 
-from .launcher import Array, Source, each, new, suits
+from .launcher import Array, Source, each, new, one_each, suits
 from .windows import Padding, Sizes, Window, window_over
 
 SOURCE = Source("conv.cu")
@@ -37,7 +37,7 @@ def conv(
     x: Array, weight: Array, bias: Array | None, stride: Sizes, padding: Padding, dilation: Sizes, groups: int
 ) -> Array:
     window = window_over(x.shape, weight.shape[2:], stride, padding, dilation)
-    if window is None or not suits(x, weight, bias):
+    if window is None or not suits(x, weight, bias) or not one_each(len(weight), bias):
         return NotImplemented
     y = new(len(x), len(weight), *window.output_shape(x.ndim - 2))
     for part in _parts(x.shape, window):

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .launcher import Array, Source, each, new, suits
+from .launcher import Array, Source, each, new, one_each, suits
 
 SOURCE = Source("elementwise.cu")
 ACTIVATIONS = ("relu", "sigmoid", "tanh", "gelu", "gelu_tanh", "silu", "erf")  # as the enum has them
@@ -26,7 +26,7 @@ def activate_backward(name: str, dy: Array, kept: Array) -> Array:
 
 
 def linear_activation(x: Array, weight: Array, bias: Array | None, activation: str) -> Array:
-    if not suits(x, weight, bias):
+    if not suits(x, weight, bias) or not one_each(len(weight), bias):
         return NotImplemented
     sums = (x.reshape(-1, x.shape[-1]) @ weight.T).reshape(*x.shape[:-1], len(weight))
     y = sums if activation in SLOPE_FROM_OUTPUT else new(*sums.shape)

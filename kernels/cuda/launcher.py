@@ -64,6 +64,11 @@ def suits(*arrays: Array | None) -> bool:
     return all(array is None or (array.dtype == FLOAT32 and array.size) for array in arrays)
 
 
+def one_each(channels: int, *arrays: Array | None) -> bool:
+    """Whether these have one number for each channel. A kernel would read past the end of a shorter one."""
+    return all(array is None or array.shape == (channels,) for array in arrays)
+
+
 def new(*shape: int) -> Array:
     """A float32 array in C order, for a kernel to fill."""
     return cupy.empty(shape, FLOAT32)

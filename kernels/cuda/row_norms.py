@@ -1,7 +1,7 @@
 """LayerNorm and RMSNorm."""
 
 from .channels import Channels, sum_channels
-from .launcher import Array, Source, each_row, new, suits
+from .launcher import Array, Source, each_row, new, one_each, suits
 
 SOURCE = Source("row_norms.cu")
 
@@ -14,7 +14,7 @@ def _normalise(x: Array, weight: Array | None, bias: Array | None, mean: Array |
 
 
 def layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) -> Array:
-    if not suits(x, weight, bias):
+    if not suits(x, weight, bias) or not one_each(x.shape[-1], weight, bias):
         return NotImplemented
     mean = new(*x.shape[:-1])
     y, inverse_std = _normalise(x, weight, bias, mean, eps)

@@ -153,7 +153,15 @@ def test_a_dict_key_with_a_dot_trains(backend):
     assert all((array != before[path]).all() for path, array in model.state_dict().items())
 
 
-@pytest.mark.parametrize(("build", "x"), [(lambda: nn.Linear(3, 4), X), (lambda: nn.Conv1d(1, 4, 2), X[:, None])])
+@pytest.mark.parametrize(
+    ("build", "x"),
+    [
+        (lambda: nn.Linear(3, 4), X),
+        (lambda: nn.Conv1d(1, 4, 2), X[:, None]),
+        (lambda: nn.LayerNorm(4), X.reshape(6, 4)),
+        (lambda: nn.BatchNorm1d(4), X.reshape(6, 4)),
+    ],
+)
 def test_a_bias_of_the_wrong_shape_is_named(build, x, backend):
     model = nn.Sequential(build(), nn.ReLU())
     model[0].bias.data = mg.asarray(np.zeros(5, np.float32))

@@ -109,7 +109,7 @@ class _Contract:
         for _ in range(2):
             with self.start.replay():
                 outputs.append(on_host("y", self.module.traced_forward(copied(self.subject.x))[0]))
-        if first_difference(*outputs, exact=True):
+        if first_difference(outputs[0], outputs[1], exact=True):
             raise GradientError(
                 f"{self.subject.title} gave two outputs for one input. "
                 "Draw its noise from mg.random, and keep its state in an mg.Buffer."
@@ -153,7 +153,7 @@ class _Contract:
         names = {"input": self.subject.x_name, "output": "y", "dy": "dy", "trace": "trace"}
 
         def now() -> dict[str, dict[str, Array]]:
-            owned = {"parameter": self.module.parameters(), "buffer": self.module.buffers()}
+            owned: dict[str, Any] = {"parameter": self.module.parameters(), "buffer": self.module.buffers()}
             arrays = {kind: {path: each.data for path, each in found.items()} for kind, found in owned.items()}
             return {kind: on_host(names.get(kind, ""), (trees | arrays)[kind]) for kind in ["parameter", *trees]}
 
