@@ -284,7 +284,9 @@ def test_losses_take_their_target_either_way(reduction, x):
     assert mg.gradcheck(losses.MSE(reduction=reduction), (x, x[::-1].astype(np.float32)))
 
 
-def test_second_derivatives_of_a_loss(x):
+def test_second_derivatives_of_losses(x):
+    assert mg.gradcheck(losses.MSE(), x, 2, target=x[::-1])
+    assert mg.gradcheck(losses.CrossEntropy(), x, 2, target=np.array([0, 2, 1, 1]))
     assert mg.gradcheck(lambda y, t: (((y - t) ** 4).sum(), 4 * (y - t) ** 3), x, 2, target=x[::-1])
 
 

@@ -152,7 +152,10 @@ def _judge(
 def _excuse(probe: Probe, up: float, down: float) -> str:
     """A reason why the finite differences may be at fault, and not the gradient."""
     if any(y.dtype != np.float64 for y in probe.y):
-        return " The output is not float64, which is too coarse for this check: compute in the dtype of x."
+        return (
+            " The output is not float64, which is too coarse for this check: compute in the dtype of x. "
+            "If a function uses a model, pass that among its arguments, as in `gradcheck(f, (model, x))`."
+        )
     if abs(up - down) > 0.01 * (abs(up) + abs(down)) + probe.noise:
         return f" The slope jumps here, from {down:.4g} to {up:.4g}: if x sits on a kink or a tie, try a random x."
     return ""
