@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,12 +38,13 @@ class Timing:
     compile: float  # what the first call took beyond the median: compiling, loading kernels, filling caches
     samples: tuple[float, ...]
     loops: int  # calls in each sample
+    fallbacks: tuple[str, ...] = ()  # the ops that ran without their kernels, as "linear (float64)"
 
     def __repr__(self) -> str:
         median, spread, best, first = (scaled(t, "s") for t in (self.median, self.spread, self.best, self.compile))
         calls = f"{len(self.samples):,}" + f" × {self.loops:,}" * (self.loops > 1)
         text = f"{median} a call (median of {calls}; spread {spread}, best {best}). The first call took {first} more."
-        return for_stdout(text)
+        return for_stdout(" ".join([text, *_fallback_note(self.fallbacks)]))
 
 
 def timeit(fn: Callable[[], Any], *, repeat: int | None = None, seconds: float = 0.5, warmup: int = 2) -> Timing:
@@ -65,7 +67,7 @@ def timeit(fn: Callable[[], Any], *, repeat: int | None = None, seconds: float =
         synchronize()
         return (time.perf_counter() - start) / loops
 
-    first = _first_call(fn)
+    first, fallbacks = _first_call(fn)
     quickest = min([first, *(sample(1) for _ in range(warmup))])
     loops = 1 if repeat is not None else math.ceil(SHORTEST_SAMPLE / max(quickest, 1e-7))
     samples: list[float] = []
@@ -73,16 +75,49 @@ def timeit(fn: Callable[[], Any], *, repeat: int | None = None, seconds: float =
     while len(samples) < (repeat or FEWEST_SAMPLES) or (repeat is None and time.perf_counter() < end):
         samples.append(sample(loops))
     low, median, high = np.quantile(samples, [0.25, 0.5, 0.75]).tolist()
-    return Timing(median, high - low, min(samples), max(first - median, 0.0), tuple(samples), loops)
+    return Timing(median, high - low, min(samples), max(first - median, 0.0), tuple(samples), loops, fallbacks)
 
 
-def _first_call(fn: Callable[[], Any]) -> float:
+def _first_call(fn: Callable[[], Any]) -> tuple[float, tuple[str, ...]]:
+    """Its seconds, and the ops that ran without their kernels."""
+    table = kernels(get_backend())
     synchronize()
     start = time.perf_counter()
-    if any(map(on_gpu, leaves(fn()))) or get_backend() == "cuda":
+    with _noting_declines(table) as declined:
+        result = fn()
+    if any(map(on_gpu, leaves(result))):
         kernels("cuda")  # `synchronize` waits only once they are loaded, and `fn` may use CuPy alone
     synchronize()
-    return time.perf_counter() - start
+    return time.perf_counter() - start, tuple(sorted(declined))
+
+
+@contextmanager
+def _noting_declines(table: dict[str, Callable[..., Any]]) -> Iterator[set[str]]:
+    """Collect the calls that these kernels leave to the reference. Outside the block, that costs an op nothing."""
+    originals, declined = dict(table), set()
+
+    def noting(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            result = kernel(*args)
+            if result is NotImplemented and (array := next(filter(is_float, leaves(args)), None)) is not None:
+                declined.add(f"{name} ({array.dtype})")
+            return result
+
+        return call
+
+    table.update({name: noting(name, kernel) for name, kernel in originals.items()})
+    try:
+        yield declined
+    finally:
+        table.update(originals)
+
+
+def _fallback_note(fallbacks: tuple[str, ...]) -> list[str]:
+    if not fallbacks:
+        return []
+    names = ", ".join(fallbacks[:6]) + f" and {len(fallbacks) - 6} more" * (len(fallbacks) > 6)
+    advice = " The kernels are for float32." * any(not name.endswith("(float32)") for name in fallbacks)
+    return [f"These ops ran as plain array code, without the backend's kernels: {names}.{advice}"]
 
 
 class LayerProfile(NamedTuple):
@@ -123,22 +158,36 @@ def profile(model: Module, x: Any, *, repeat: int = 9, depth: int | None = None)
     check_model("profile", model)
     whole_number(profile, "repeat", repeat)
     root = record(model, x, _ones)
+    if not (learns := any(map(is_float, leaves(root.grads)))):  # training would run no backward
+        root = record(model, x)
     dy, kept, lines = root.dy, trace_bytes(root), outline(root, depth)
     counted = [_counts(line, sum(kept[visit] for visit in line.inside())) for line in lines]
     notes, shape = missing_flops_note(root), shape_text(shape_of(x))
     del root, kept, lines  # free their arrays, so that the timed passes can reuse that memory
 
-    passes = [[_seconds(line) for line in outline(record(model, x, lambda y: dy), depth)] for _ in range(repeat)]
+    seed = (lambda y: dy) if learns else None
+    passes = [[_seconds(line) for line in outline(record(model, x, seed), depth)] for _ in range(repeat)]
     if any(len(each) != len(counted) for each in passes):
         raise ConfigError("`profile` needs a model that calls the same layers each time that it gets the same input.")
     medians = np.median(passes, axis=0).tolist()
     layers = [layer._replace(forward=f, backward=b) for layer, (f, b) in zip(counted, medians, strict=True)]
+
+    def as_in_training() -> Any:
+        y, trace = model.traced_forward(x)
+        return model.backprop_params(trace, dy) if learns else y
+
     with preserving_state(model):
-        step = timeit(lambda: model.backprop_params(model.traced_forward(x)[1], dy), repeat=repeat)
+        step = timeit(as_in_training, repeat=repeat)
 
     whole = layers[0].forward + layers[0].backward
-    together = f"Forward and backward for input {shape} take {scaled(whole, 's')} layer by layer, and"
-    notes.insert(0, f"{together} {scaled(step.median, 's')} as training runs them.")
+    apart, together = scaled(whole, "s"), scaled(step.median, "s")
+    if learns:
+        total = f"Forward and backward for input {shape} take {apart} layer by layer"
+        total += f", and {together} as training runs them."
+    else:
+        total = f"Nothing here learns, so only the forward ran. For input {shape} it takes {apart} layer by layer"
+        total += f", and {together} in one piece."
+    notes = [total, *notes, *_fallback_note(step.fallbacks)]
     headings = ["Layer", "Kind", "Forward", "Backward", "Share", "FLOPs fwd", "FLOPs back", "GFLOP/s", "Trace"]
     return Profile(layers, step, TextTable(headings, "<<>>>>>>>", [_cells(layer, whole) for layer in layers], notes))
 

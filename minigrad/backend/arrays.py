@@ -55,6 +55,8 @@ def is_float(x: Any) -> bool:
 
 def to_numpy(x: Any) -> Array:
     """`x` as a NumPy array on the host. Copies only if it has to."""
+    if type(x) is not np.ndarray and isinstance(x, np.ndarray) and np.ma.is_masked(x):
+        raise InputTypeError("Got a masked array, whose mask would be lost. Drop those rows, or use `.filled(value)`.")
     return x.get() if on_gpu(x) else np.asarray(x)
 
 
@@ -92,7 +94,7 @@ def as_features(x: Any, like: Array | None = None) -> Array:
     if isinstance(x, tuple) and any(hasattr(item, "shape") for item in x):
         raise InputTypeError(f"Expected one array of numbers, but got a tuple of {len(x)}. Pass one of its items.")
     try:
-        array: Any = x if type(x) is np.ndarray or isinstance(x, ArrayProxy) or on_gpu(x) else np.asarray(x)
+        array: Any = x if type(x) is np.ndarray or isinstance(x, ArrayProxy) or on_gpu(x) else to_numpy(x)
     except ValueError as error:
         raise ShapeError(f"Expected an array, but the rows of this {type(x).__name__} differ in length.") from error
     if array.dtype.kind not in ("biuf" if like is None else "biuf" + like.dtype.kind):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backend.arrays import on_gpu, xp
-from minigrad.errors import DataError
+from minigrad.backend.arrays import on_gpu, to_numpy, xp
+from minigrad.errors import DataError, MinigradError
 
 
 def map_arrays(function: Callable[..., Any], *batches: Any) -> Any:
@@ -48,6 +48,8 @@ def stack(samples: Sequence[Any]) -> Any:
     """Samples as a batch. Python's floats become float32."""
     try:
         return map_arrays(_stack, *samples)
+    except MinigradError:
+        raise
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(
             f"The samples of a batch do not stack ({error}). Give them one structure and shape, or pass `collate=` "
@@ -55,7 +57,11 @@ def stack(samples: Sequence[Any]) -> Any:
         ) from error
 
 
+def _unmasked(items: Sequence[Any]) -> Sequence[Any]:
+    return [to_numpy(item) if isinstance(item, np.ndarray) else item for item in items]
+
+
 def _stack(*items: Any) -> Any:
     if on_gpu(items[0]):
         return xp(items[0]).stack(items)
-    return np.array(items, np.float32) if any(type(item) is float for item in items) else np.stack(items)
+    return np.array(items, np.float32) if any(type(item) is float for item in items) else np.stack(_unmasked(items))

@@ -197,6 +197,8 @@ def in_memory(array: Any) -> bool:
 
 def as_array(item: Any) -> Any:
     """Lists, data frames and other libraries' tensors as NumPy arrays. Arrays on disk stay there."""
+    if isinstance(item, np.ndarray) and in_memory(item):
+        return to_numpy(item)  # which refuses a mask
     lazy = isinstance(getattr(item, "dtype", None), np.dtype) and not hasattr(item, "to_numpy")
     try:
         return item if lazy else np.asarray(item)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import linecache
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,13 +21,21 @@ if TYPE_CHECKING:
     from minigrad.onnx.importer.translation import Translation
 
 
-def load(path: PathLike | onnx.ModelProto) -> Module:
-    """An ONNX model as a module, on the backend in force. Several inputs or outputs are tuples, in graph order."""
-    return instantiate(_translate(path))
+def load(path: PathLike | onnx.ModelProto, *, fixed: Sequence[str] = ()) -> Module:
+    """An ONNX model as a module, on the backend in force. Several inputs or outputs are tuples, in graph order.
+
+    `fixed` names initializers that must not learn, such as a filter bank. Patterns such as "stft.*" work too.
+    """
+    return instantiate(_translate(path, fixed))
 
 
-def convert(path: PathLike | onnx.ModelProto, directory: PathLike, overwrite: bool = False) -> None:
-    """Write an ONNX model as `model.py` and `model.h5` in a directory. Nothing is written if it cannot be imported."""
+def convert(
+    path: PathLike | onnx.ModelProto, directory: PathLike, overwrite: bool = False, *, fixed: Sequence[str] = ()
+) -> None:
+    """Write an ONNX model as `model.py` and `model.h5` in a directory. Nothing is written if it cannot be imported.
+
+    `fixed` is as for `load`.
+    """
     from minigrad.records import hdf5  # h5py takes a while to import
 
     folder = as_path(directory)
@@ -36,7 +44,7 @@ def convert(path: PathLike | onnx.ModelProto, directory: PathLike, overwrite: bo
         raise FileError(f"{existing} exists, and may have been edited. Choose another folder, or pass --overwrite.")
     for blocked in filter(Path.is_dir, (code, weights)):
         raise FileError(f"Cannot write {blocked}: it is a folder.")
-    translation = _translate(path)
+    translation = _translate(path, fixed)
     text = translation.source
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -89,13 +97,13 @@ def instantiate(translation: Translation) -> Module:
     return model
 
 
-def _translate(path: PathLike | onnx.ModelProto) -> Translation:
+def _translate(path: PathLike | onnx.ModelProto, fixed: Sequence[str]) -> Translation:
     proto = import_extra("onnx", "onnx", "Importing an ONNX model").ModelProto
     if not isinstance(path, str | os.PathLike | proto):
         raise InputTypeError(f"Expected the path of an ONNX file or a ModelProto, but got a {type(path).__name__}.")
     from minigrad.onnx.importer.translation import translate
 
-    return translate(path if isinstance(path, proto) else as_path(path))
+    return translate(path if isinstance(path, proto) else as_path(path), fixed)
 
 
 class _Lazily(Mapping[str, Array]):

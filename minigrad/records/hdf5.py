@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 import h5py
 import numpy as np
+from h5py import h5, h5a, h5d, h5g, h5i, h5l, h5o, h5s, h5t, h5z
 
 from minigrad.backend.arrays import Array, on_gpu, to_numpy
 from minigrad.errors import InputTypeError
@@ -25,6 +26,7 @@ _LIST = "%list"  # marks a group as a list. No escaped name looks like this.
 _CHUNK_BYTES = 2**24
 _SHORT_BYTES = 1024  # HDF5 keeps much longer names and attributes outside its checksums
 _MAX_LEVELS = 32
+_CACHE_BYTES = 2**16  # of HDF5's structures as they lie in the file. In memory they take up to a hundred times that.
 
 
 def write(file: BinaryIO, sections: Mapping[str, Mapping[str, Any]]) -> None:
@@ -32,10 +34,19 @@ def write(file: BinaryIO, sections: Mapping[str, Mapping[str, Any]]) -> None:
     wrapped = _DeferredErrors(file)
     try:
         with h5py.File(wrapped, "w", libver=_LIBVER, track_order=True) as root:
+            _limit_cache(root)
             _write_branch(root, {"format": FORMAT, "version": VERSION, **sections}, 0)
     finally:
         if wrapped.error is not None:
             raise wrapped.error
+
+
+def _limit_cache(root: h5py.File) -> None:
+    """Each object is visited once, so HDF5 gains nothing by keeping those that are done."""
+    config = root.id.get_mdc_config()
+    config.set_initial_size = True
+    config.initial_size = config.min_size = config.max_size = _CACHE_BYTES
+    root.id.set_mdc_config(config)
 
 
 class _DeferredErrors:
@@ -129,9 +140,11 @@ def _is_number(dtype: np.dtype[Any]) -> bool:
 def decode(file: BinaryIO, size: int) -> tuple[int, dict[str, Record]]:
     """The version and the sections of a file of `size` bytes."""
     with h5py.File(file, "r") as root:
-        if "format" not in root.attrs or _read_attribute(root, "format") != FORMAT:
+        _limit_cache(root)
+        reader, top = _Reader(size), root["/"].id
+        if "format" not in root.attrs or reader.attribute(top, h5a.open(top, b"format")) != FORMAT:
             raise ParseError("it is an HDF5 file, but not one of minigrad's")
-        version = _read_attribute(root, "version") if "version" in root.attrs else None
+        version = reader.attribute(top, h5a.open(top, b"version")) if "version" in root.attrs else None
         if type(version) is int and version > max(READERS):
             raise ParseError(
                 f"it has format version {version}, newer than the {max(READERS)} known here. Upgrade minigrad"
@@ -142,7 +155,7 @@ def decode(file: BinaryIO, size: int) -> tuple[int, dict[str, Record]]:
 
 
 def _read_version_1(root: h5py.Group, size: int) -> dict[str, Record]:
-    tree = _Reader(size).read(root)
+    tree = _Reader(size).read(root["/"].id)
     return {name: section for name, section in tree.items() if isinstance(section, dict)}
 
 
@@ -153,73 +166,101 @@ READERS: dict[int, Callable[[h5py.Group, int], dict[str, Record]]] = {1: _read_v
 class _Reader:
     """Reads groups as trees, and allocates no more for arrays than the file's size.
 
-    Each dataset is closed before the next is opened, since HDF5 keeps a chunk cache for every open one.
+    Each dataset is closed before the next is opened, since HDF5 keeps a chunk cache for every open one. This uses
+    h5py's low-level API, as the objects of the other cost several times as much as reading a small array.
     """
 
     def __init__(self, size: int) -> None:
         self.size, self.allocated = size, 0
         self.addresses: set[int] = set()
+        self._types: dict[bytes, tuple[np.dtype[Any], h5t.TypeID]] = {}
 
-    def read(self, group: h5py.Group, level: int = 0) -> Any:
+    def read(self, group: h5g.GroupID, level: int = 0) -> Any:
         if level > _MAX_LEVELS:
             raise ParseError(f"its groups are nested more than {_MAX_LEVELS} deep")
-        tree = {_unescaped(name): _read_attribute(group, name) for name in group.attrs if name != _LIST}
-        tree |= {_unescaped(name): self._read_child(group, name, level) for name in group}
-        if _LIST not in group.attrs:
+        settings = group.get_create_plist()
+        attributes = self._attributes(group, _order(settings.get_attr_creation_order()))
+        names: list[bytes] = []
+        group.links.iterate(names.append, idx_type=_order(settings.get_link_creation_order()))
+        tree = {_unescaped(name): value for name, value in attributes.items() if name != _LIST}
+        tree |= {_unescaped(name.decode()): self._read_child(group, name, level) for name in names}
+        if _LIST not in attributes:
             return tree
-        if _read_attribute(group, _LIST) != len(tree):
-            raise ParseError(f"it is damaged: the list {group.name} has not the length that it declares")
+        if attributes[_LIST] != len(tree):
+            raise ParseError(f"it is damaged: the list {_path(group)} has not the length that it declares")
         return [tree[str(i)] for i in range(len(tree))]
 
-    def _read_child(self, group: h5py.Group, name: str, level: int) -> Any:
-        link = group.id.links.get_info(name.encode())
-        if link.type != h5py.h5l.TYPE_HARD:
-            raise ParseError(f"{name!r} in {group.name} is a link to another place or file, which is not allowed")
-        if link.u in self.addresses:  # of a hard link, `u` is its target's address
-            raise ParseError(f"{name!r} in {group.name} is a second link to one object, which is not allowed")
+    def _read_child(self, group: h5g.GroupID, name: bytes, level: int) -> Any:
+        link = group.links.get_info(name)
+        if link.type != h5l.TYPE_HARD or link.u in self.addresses:  # of a hard link, `u` is its target's address
+            kind = "a second link to one object" if link.type == h5l.TYPE_HARD else "a link to another place or file"
+            raise ParseError(f"{name.decode()!r} in {_path(group)} is {kind}, which is not allowed")
         self.addresses.add(link.u)
-        child = group[name]
-        if isinstance(child, h5py.Group):
-            return self.read(child, level + 1)
-        self.allocated += _checked_size(child, self.size)
+        child = h5o.open(group, name)
+        return self.read(child, level + 1) if isinstance(child, h5g.GroupID) else self._read_dataset(child)
+
+    def _read_dataset(self, dataset: h5d.DatasetID) -> Array | str:
+        shape = dataset.shape if isinstance(dataset, h5d.DatasetID) else None
+        dtype, in_memory = (np.dtype(object), None) if shape is None else self._type(dataset)
+        if shape is None or not _is_number(dtype):
+            raise ParseError(f"{_path(dataset)} is no array of real numbers")
+        self.allocated += _checked_size(dataset, shape, dtype, self.size)
         if self.allocated > self.size:
             raise ParseError(f"it declares {self.allocated:,} bytes of arrays or more, but has only {self.size:,}")
-        return _read_dataset(child)
+        array = np.zeros(shape, dtype)
+        try:
+            dataset.read(h5s.ALL, h5s.ALL, array, in_memory)
+        except OSError as error:
+            raise ParseError(f"it is damaged: {_path(dataset)} fails its checksum") from error
+        crc = zlib.crc32(array.reshape(-1).data)
+        if h5a.exists(dataset, b"crc32") and self.attribute(dataset, h5a.open(dataset, b"crc32")) != crc:
+            raise ParseError(f"it is damaged: {_path(dataset)} fails its checksum")
+        is_text = dtype.itemsize == 1 and h5a.exists(dataset, b"text")
+        return array.tobytes().decode(errors="surrogatepass") if is_text else array
+
+    def _attributes(self, group: h5g.GroupID, order: int) -> dict[str, Any]:
+        names: list[bytes] = []
+        h5a.iterate(group, names.append, index_type=order)
+        return {name.decode(): self.attribute(group, h5a.open(group, name)) for name in names}
+
+    def attribute(self, owner: Any, attribute: h5a.AttrID) -> Any:
+        if (shape := attribute.shape) is None:
+            return None
+        dtype, in_memory = self._type(attribute)
+        if shape != () or not (_is_number(dtype) or dtype.kind == "S"):
+            where = f"{attribute.name.decode()!r} in {_path(owner)}"
+            raise ParseError(f"it is not a minigrad file: {where} is no number or fixed-length string")
+        attribute.read(array := np.zeros((), dtype), in_memory)
+        value = array.item()
+        return value.decode(errors="surrogatepass") if isinstance(value, bytes) else value
+
+    def _type(self, item: h5a.AttrID | h5d.DatasetID) -> tuple[np.dtype[Any], h5t.TypeID]:
+        """NumPy's dtype, and HDF5's type for an array of it. A file has only a few, so each is worked out once."""
+        stored = item.get_type()
+        if (key := stored.encode()) not in self._types:
+            self._types[key] = stored.dtype, h5t.py_create(stored.dtype)
+        return self._types[key]
 
 
-def _read_attribute(owner: h5py.HLObject, name: str) -> Any:
-    declared = owner.attrs.get_id(name)
-    if declared.shape is None:
-        return None
-    if declared.shape != () or not (_is_number(declared.dtype) or declared.dtype.kind == "S"):
-        raise ParseError(f"it is not a minigrad file: {name!r} in {owner.name} is no number or fixed-length string")
-    value = owner.attrs[name].item()
-    return value.decode(errors="surrogatepass") if isinstance(value, bytes) else value
+def _order(is_tracked: int) -> int:
+    return h5.INDEX_CRT_ORDER if is_tracked else h5.INDEX_NAME
 
 
-def _checked_size(dataset: h5py.Dataset, file_size: int) -> int:
+def _path(item: Any) -> str:
+    return h5i.get_name(item).decode(errors="replace")
+
+
+def _checked_size(dataset: h5d.DatasetID, shape: tuple[int, ...], dtype: np.dtype[Any], file_size: int) -> int:
     """How many bytes reading a dataset will allocate. Refuses one that is compressed or stored elsewhere."""
-    if not isinstance(dataset, h5py.Dataset) or dataset.shape is None or not _is_number(dataset.dtype):
-        raise ParseError(f"{dataset.name} is no array of real numbers")
-    storage = dataset.id.get_create_plist()
-    if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL:
-        raise ParseError(f"{dataset.name} is a link to data in another file, which is not allowed")
-    declared = math.prod(dataset.shape) * dataset.dtype.itemsize
-    filters = {storage.get_filter(i)[0] for i in range(storage.get_nfilters())}
-    if filters - {h5py.h5z.FILTER_FLETCHER32}:
-        raise ParseError(f"{dataset.name} is compressed, so its declared size, {declared:,} bytes, cannot be checked")
-    stored = min(dataset.id.get_storage_size(), file_size)
-    needed = max(declared, math.prod(dataset.chunks or [0]) * dataset.dtype.itemsize)
+    storage = dataset.get_create_plist()
+    layout = storage.get_layout()
+    if storage.get_external_count() or layout == h5d.VIRTUAL:
+        raise ParseError(f"{_path(dataset)} is a link to data in another file, which is not allowed")
+    declared = math.prod(shape) * dtype.itemsize
+    if any(storage.get_filter(i)[0] != h5z.FILTER_FLETCHER32 for i in range(storage.get_nfilters())):
+        raise ParseError(f"{_path(dataset)} is compressed, so its declared size, {declared:,} bytes, cannot be checked")
+    stored = min(dataset.get_storage_size(), file_size)
+    needed = max(declared, math.prod(storage.get_chunk()) * dtype.itemsize if layout == h5d.CHUNKED else 0)
     if needed > stored:
-        raise ParseError(f"{dataset.name} declares a size of {needed:,} bytes, but the file holds {stored:,} for it")
+        raise ParseError(f"{_path(dataset)} declares a size of {needed:,} bytes, but the file holds {stored:,} for it")
     return declared
-
-
-def _read_dataset(dataset: h5py.Dataset) -> Array | str:
-    try:
-        array = dataset[...]
-    except OSError as error:
-        raise ParseError(f"it is damaged: {dataset.name} fails its checksum") from error
-    if "crc32" in dataset.attrs and _read_attribute(dataset, "crc32") != zlib.crc32(array.reshape(-1).data):
-        raise ParseError(f"it is damaged: {dataset.name} fails its checksum")
-    return array.tobytes().decode(errors="surrogatepass") if "text" in dataset.attrs else array

@@ -11,6 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an .onnx file; its external data, if it has any, lies beside it")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="gets model.py and model.h5")
     parser.add_argument("--overwrite", "--force", action="store_true", help="replace a model.py and model.h5 in DIR")
+    parser.add_argument(
+        "--fixed", metavar="NAME", nargs="+", action="extend", default=[], help="initializers that must not learn"
+    )
     add_json(parser)
 
 
@@ -20,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
 
     if all((args.output / name).exists() for name in (CONFIG, EXAMPLE)):
         raise FileError(f"{args.output} is a training run, which needs its own model.h5. Choose another folder.")
-    convert(args.model, args.output, args.overwrite)
+    convert(args.model, args.output, args.overwrite, fixed=args.fixed)
     source, weights = args.output / "model.py", args.output / "model.h5"
     print(f"Wrote {source} and {weights}.")
     if args.json:

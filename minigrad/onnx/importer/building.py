@@ -10,6 +10,7 @@ from onnx import AttributeProto, defs, helper
 
 from minigrad.errors import MinigradError
 from minigrad.onnx.importer import control, naming, registry, sizes, structure
+from minigrad.onnx.importer.fixed import FixedNames
 from minigrad.onnx.importer.folding import ConstantFolder
 from minigrad.onnx.importer.graph import Graph, Operation, Value, is_float
 from minigrad.onnx.importer.inference import declare, infer, schema_of, type_of
@@ -32,7 +33,7 @@ class BuildContext(NamedTuple):
     optional: bool = False  # inside a subgraph, which may never run
 
 
-def build(file: ModelFile) -> Graph:
+def build(file: ModelFile, fixed: Sequence[str] = ()) -> Graph:
     """The model's graph. An input that has an initializer counts as that weight."""
     proto = file.model.graph
     weights = {tensor.name for tensor in proto.initializer} | {item.values.name for item in proto.sparse_initializer}
@@ -41,7 +42,9 @@ def build(file: ModelFile) -> Graph:
         axes = enumerate(item.type.tensor_type.shape.dim)
         inputs[item.name].axes = tuple(Value(naming.axis_name(axis.dim_param, number)) for number, axis in axes)
     context = BuildContext(ChainMap(dict(inputs)), [], _opsets(file.model), {}, {})
-    graph = Graph(list(inputs.values()), context.nodes, _Builder(file).graph(proto, context))
+    builder = _Builder(file, FixedNames(fixed))
+    graph = Graph(list(inputs.values()), context.nodes, builder.graph(proto, context))
+    builder.fixed.check(file.name)
     graph.drop_dead_nodes()
     return graph
 
@@ -51,7 +54,8 @@ def _opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 
 class _Builder:
-    def __init__(self, file: ModelFile) -> None:
+    def __init__(self, file: ModelFile, fixed: FixedNames) -> None:
+        self.fixed = fixed
         self.file, self.folder, self.count = file, ConstantFolder(file.name), 0
         self.functions = {(item.domain, item.name, item.overload): item for item in file.model.functions}
         structure.check_expansion(file, self.functions)
@@ -60,9 +64,11 @@ class _Builder:
         """Add a graph's nodes to the context, and return its outputs."""
         for tensor in proto.initializer:
             value = context.scope[tensor.name] = self.file.constant(tensor, tensor.name)
-            value.learned = _was_parameter(value)
+            value.fixed = self.fixed.match(tensor.name)
+            value.learned = _was_parameter(value) and not value.fixed
         for sparse in proto.sparse_initializer:
-            context.scope[sparse.values.name] = self.file.sparse_constant(sparse, sparse.values.name)
+            value = context.scope[sparse.values.name] = self.file.sparse_constant(sparse, sparse.values.name)
+            value.fixed = self.fixed.match(sparse.values.name)
         declared = {item.name: item.type for item in [*proto.value_info, *proto.output]}
         return self.body(proto.node, [item.name for item in proto.output], context._replace(declared=declared))
 
@@ -72,6 +78,8 @@ class _Builder:
         structure.check_count(self.file, self.count)
         for proto in structure.in_order(nodes, self.file):
             results = self.node(self.bound(proto, context), context)
+            if proto.op_type == "Constant" and results[0] and self.fixed.match(proto.output[0]):
+                results[0].fixed = True
             context.scope.update({name: value for name, value in zip(proto.output, results, strict=False) if value})
         return [self.find(name, context) for name in outputs]
 

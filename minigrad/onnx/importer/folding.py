@@ -51,6 +51,7 @@ class ConstantFolder:
             return False
         for value in outputs:
             value.hold(np.asarray(writer.namespace[writer.variables[value]])).computed = True
+            value.fixed = any(source.fixed for source in filter(None, node.inputs))
         return True
 
 

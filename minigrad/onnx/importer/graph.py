@@ -35,6 +35,7 @@ class Value:
     read_rows: Callable[[int, int], Array] | None = None  # the same from one row to another, where the file allows it
     computed: bool = False  # a constant that was folded from others
     learned: bool = False  # a constant that becomes a Parameter, and is therefore never folded into others
+    fixed: bool = False  # the user asked that it never learns, so no layer may hold it
     sizes: tuple[int | Formula, ...] | None = None  # the items of a result of shape arithmetic
     producer: Operation | None = None
     axes: tuple[Value, ...] = ()  # of an input of the model: its sizes, each with a name of its own

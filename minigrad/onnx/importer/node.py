@@ -184,6 +184,8 @@ class Node:
         value = self.value(index)
         if value.read is None or not is_float(value.dtype) or not value.size:
             return False
+        if value.fixed and layout != STATISTIC:
+            return False
         if layout not in (AS_IS, TRANSPOSED, STATISTIC):
             return len(self.emitter.users[value]) == 1 or value.is_zeros_or_ones()
         return layout == STATISTIC or self.emitter.fields.parameters.get(value, ("", layout))[1] == layout

@@ -1,7 +1,7 @@
 """The four steps together."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import onnx
@@ -29,10 +29,10 @@ class Translation(NamedTuple):
         return formatted(self.code)
 
 
-def translate(model: str | os.PathLike[str] | onnx.ModelProto) -> Translation:
+def translate(model: str | os.PathLike[str] | onnx.ModelProto, fixed: Sequence[str] = ()) -> Translation:
     """The source and the weights of a model, or one error that lists all that stands in the way."""
     file = ModelFile(model)
-    graph = build(file)
+    graph = build(file, fixed)
     patterns.simplify(graph, file.name)
     writer = Writer(graph)
     argument = writer.names.take("x" if len(graph.inputs) == 1 else "inputs")

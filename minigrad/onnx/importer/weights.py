@@ -50,7 +50,7 @@ def _reorder_gates(value: Value, users: Mapping[Value, Sequence[Operation | None
         node = piece.producer
         if piece.read is not None or node in nodes:
             sources.extend([piece] if piece.learned else [])
-            return True
+            return not piece.fixed
         if node is None or node.op not in PIECES or not registry.is_built_in(node) or depth + len(nodes) > MOST_PIECES:
             return False
         constant = all(collect(source, depth + 1) for source in filter(None, node.inputs))
