@@ -139,7 +139,7 @@ class Profile:
     """What `mg.profile` measured. Print it, or leave it at the end of a Jupyter cell."""
 
     layers: list[LayerProfile]  # the model itself comes first
-    step: Timing  # forward and backward as training runs them: layers fused, and no gradient for the input
+    step: Timing  # forward and backward as training runs them: fused, without dx; no backward if nothing learns
     _table: TextTable
 
     def __repr__(self) -> str:
@@ -158,15 +158,13 @@ def profile(model: Module, x: Any, *, repeat: int = 9, depth: int | None = None)
     check_model("profile", model)
     whole_number(profile, "repeat", repeat)
     root = record(model, x, _ones)
-    if not (learns := any(map(is_float, leaves(root.grads)))):  # training would run no backward
-        root = record(model, x)
+    learns = any(map(is_float, leaves(root.grads)))
     dy, kept, lines = root.dy, trace_bytes(root), outline(root, depth)
     counted = [_counts(line, sum(kept[visit] for visit in line.inside())) for line in lines]
     notes, shape = missing_flops_note(root), shape_text(shape_of(x))
     del root, kept, lines  # free their arrays, so that the timed passes can reuse that memory
 
-    seed = (lambda y: dy) if learns else None
-    passes = [[_seconds(line) for line in outline(record(model, x, seed), depth)] for _ in range(repeat)]
+    passes = [[_seconds(line) for line in outline(record(model, x, lambda y: dy), depth)] for _ in range(repeat)]
     if any(len(each) != len(counted) for each in passes):
         raise ConfigError("`profile` needs a model that calls the same layers each time that it gets the same input.")
     medians = np.median(passes, axis=0).tolist()
@@ -180,13 +178,11 @@ def profile(model: Module, x: Any, *, repeat: int = 9, depth: int | None = None)
         step = timeit(as_in_training, repeat=repeat)
 
     whole = layers[0].forward + layers[0].backward
-    apart, together = scaled(whole, "s"), scaled(step.median, "s")
+    total = f"Forward and backward for input {shape} take {scaled(whole, 's')} layer by layer"
     if learns:
-        total = f"Forward and backward for input {shape} take {apart} layer by layer"
-        total += f", and {together} as training runs them."
+        total += f", and {scaled(step.median, 's')} as training runs them."
     else:
-        total = f"Nothing here learns, so only the forward ran. For input {shape} it takes {apart} layer by layer"
-        total += f", and {together} in one piece."
+        total += f". Nothing here learns, so training runs no backward: the forward takes {scaled(step.median, 's')}."
     notes = [total, *notes, *_fallback_note(step.fallbacks)]
     headings = ["Layer", "Kind", "Forward", "Backward", "Share", "FLOPs fwd", "FLOPs back", "GFLOP/s", "Trace"]
     return Profile(layers, step, TextTable(headings, "<<>>>>>>>", [_cells(layer, whole) for layer in layers], notes))

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from minigrad.autodiff.graph import DIFFERENTIATED, FOLLOWED, LEAF, Node, accumulate, as_array, backpropagate, strict
 from minigrad.autodiff.overrides import OVERRIDES, run_override
-from minigrad.backend.arrays import Array, as_features, is_float, on_gpu, xp
+from minigrad.backend.arrays import Array, as_features, is_float, on_gpu, to_numpy, xp
 from minigrad.core.module import Module
 from minigrad.core.operand import CREATORS, Operand, create_beside, recorder
 from minigrad.errors import InputTypeError, ShapeError, StateError, UnsupportedError
@@ -37,7 +37,7 @@ class Tensor(Operand):
     slot: int  # which of its node's outputs it is
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
-        array = data if on_gpu(data) else np.asarray(data)
+        array = data if on_gpu(data) else to_numpy(data)
         if array.dtype.kind not in "biufc":
             raise InputTypeError(f"A Tensor holds complex or real numbers, not {array.dtype}.")
         if is_float(array) and not hasattr(data, "dtype"):

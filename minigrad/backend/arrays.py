@@ -63,7 +63,7 @@ def to_numpy(x: Any) -> Array:
 def asarray(x: Any, dtype: DTypeLike | None = None, backend: str | None = None) -> Array:
     """`x` as an array of `backend`, by default the one in force. Copies only if it has to."""
     if (get_backend() if backend is None else resolve(backend)) == "cuda":
-        return sys.modules["cupy"].asarray(x, dtype)
+        return sys.modules["cupy"].asarray(to_numpy(x) if isinstance(x, np.ndarray) else x, dtype)
     return np.asarray(to_numpy(x), dtype)
 
 
@@ -72,7 +72,7 @@ def beside(x: Any, like: Any) -> Array:
     if isinstance(x, ArrayProxy) and isinstance(x := x.__operand__(), ArrayProxy):
         return x  # type: ignore[return-value]  # the tape moves a Tensor when it meets another
     like = like.data if isinstance(like, ArrayProxy) else like
-    return xp(like).asarray(x) if on_gpu(like) else to_numpy(x)
+    return xp(like).asarray(to_numpy(x) if isinstance(x, np.ndarray) else x) if on_gpu(like) else to_numpy(x)
 
 
 def together(items: list[Any]) -> list[Any]:

@@ -92,7 +92,7 @@ def as_sequence(module: Module, x: Any, size: int | None, like: Array | None = N
 def as_integers(module: Module, name: str, values: Any) -> Array:
     """`values` as int64, on the device where they are: there they can be checked without a wait."""
     values = operand(values)
-    values = values if on_gpu(values) or isinstance(values, ArrayProxy) else np.asarray(values)
+    values = values if on_gpu(values) or isinstance(values, ArrayProxy) else to_numpy(values)
     if values.dtype.kind not in "iu" and values.size:
         raise layer_error(
             InputTypeError, module, f"needs integer {name}, but got {values.dtype} of shape {values.shape}."

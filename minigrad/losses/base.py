@@ -8,6 +8,7 @@ import numpy as np
 from minigrad.backend.arrays import Array, as_features, asarray, on_gpu, to_numpy
 from minigrad.core.operand import Operand
 from minigrad.core.printing import heading
+from minigrad.core.trees import map_leaves
 from minigrad.errors import ConfigError, InputTypeError, ShapeError, UnsupportedError
 from minigrad.ops.op import op
 from minigrad.ops.softmax import reciprocal
@@ -42,6 +43,9 @@ class Loss:
 
     def _reduced(self, y: Any, target: Any) -> tuple[Any, Any]:
         y = tuple(map(as_features, y)) if _is_several(y) else as_features(y)
+        if all(part.dtype == np.float16 for part in _parts(y)):  # whose sums and squares overflow at 65,504
+            result = Loss.__call__(self, map_leaves(lambda part: part.astype(np.float32), y), target)
+            return map_leaves(lambda part: part.astype(np.float16), result)
         losses, dy = self.unreduced(y, target)
         if self.reduction == "none":
             return losses, dy

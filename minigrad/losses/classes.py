@@ -47,7 +47,8 @@ class ClassLoss(Loss):
         if self.weight is None:
             return count
         kept = target != self.ignore_index
-        return (getitem(as_features(self.weight, scores), target * kept) * kept).sum()
+        weights = getitem(as_features(self.weight, scores), target * kept) * kept
+        return (weights.astype(np.float32) if weights.dtype == np.float16 else weights).sum()
 
     def _of_rows(self, scores: Array, target: Array) -> tuple[Array, Array]:
         raise NotImplementedError

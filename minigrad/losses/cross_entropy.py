@@ -63,7 +63,7 @@ class CrossEntropy(ClassLoss):
             and type(y) is type(target)
             and (type(y) is np.ndarray or on_gpu(y))
             and target.dtype == _INT64
-            and y.dtype.kind == "f"
+            and y.dtype.char in "fd"
             and 2 <= y.ndim <= 3
             and self.dim in (None, -1)
             and y.shape[:-1] == target.shape

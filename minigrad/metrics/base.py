@@ -48,6 +48,8 @@ class MergeableMetric:
     def update(self, output: Any, target: Any) -> None:
         """Take in one batch."""
         output = output if on_gpu(output) else to_numpy(output)
+        if output.dtype == np.float16:  # whose sums overflow at 65,504
+            output = output.astype(np.float32)
         self._merge(self._measure(output, beside(target, output)))
 
     def compute(self) -> Any:

@@ -26,7 +26,7 @@ _LIST = "%list"  # marks a group as a list. No escaped name looks like this.
 _CHUNK_BYTES = 2**24
 _SHORT_BYTES = 1024  # HDF5 keeps much longer names and attributes outside its checksums
 _MAX_LEVELS = 32
-_CACHE_BYTES = 2**16  # of HDF5's structures as they lie in the file. In memory they take up to a hundred times that.
+_CACHE_BYTES = 2**17  # of HDF5's structures as they lie in the file. In memory they take many times that.
 
 
 def write(file: BinaryIO, sections: Mapping[str, Mapping[str, Any]]) -> None:

@@ -258,12 +258,12 @@ def test_inspect_reads_every_format_and_refuses_damage(path, capsys):
 def test_loading_keeps_few_datasets_open(tmp_path, monkeypatch):
     """Each open one has a chunk cache, so a file of many small arrays would take many times its size."""
     files.write(tmp_path / "many.h5", {"model": {str(i): np.ones(3) for i in range(50)}})
-    counts, read = [], h5py.Dataset.__getitem__
+    counts, read = [], hdf5._checked_size
 
-    def counting(dataset, index):
-        counts.append(h5py.h5f.get_obj_count(dataset.file.id, h5py.h5f.OBJ_DATASET))
-        return read(dataset, index)
+    def counting(dataset, *rest):
+        counts.append(h5py.h5f.get_obj_count(h5py.h5i.get_file_id(dataset), h5py.h5f.OBJ_DATASET))
+        return read(dataset, *rest)
 
-    monkeypatch.setattr(h5py.Dataset, "__getitem__", counting)
+    monkeypatch.setattr(hdf5, "_checked_size", counting)
     files.read(tmp_path / "many.h5")
     assert counts == [1] * 50

@@ -100,3 +100,21 @@ def test_bad_settings(settings):
 def test_a_result_in_place_of_a_function():
     with pytest.raises(mg.MinigradError, match="lambda"):
         mg.timeit(np.ones(3))
+
+
+def test_a_fallback_from_the_kernels_is_named():
+    with mg.use_backend("cpu"):
+        model, x = nn.Linear(4, 3).astype(np.float64), np.ones((5, 4))
+        timing = mg.timeit(lambda: model(x), repeat=1)
+        assert timing.fallbacks == ("linear (float64)",) and "without the backend's kernels" in str(timing)
+        assert "linear (float64)" in str(mg.profile(model, x, repeat=1))
+        assert not mg.timeit(lambda: x + 1, repeat=1).fallbacks
+    with mg.use_backend("numpy"):
+        assert "kernels" not in str(mg.timeit(lambda: model(x), repeat=1))
+
+
+@pytest.mark.parametrize("build", [lambda: nn.Sequential(nn.ReLU(), nn.Tanh()), lambda: nn.Frozen(nn.Linear(4, 3))])
+def test_no_training_backward_is_reported_where_nothing_learns(build):
+    with mg.use_backend("numpy"):
+        text = str(mg.profile(build(), np.ones((5, 4), np.float32), repeat=1))
+    assert "training runs no backward" in text and "as training runs them" not in text
