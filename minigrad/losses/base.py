@@ -44,7 +44,7 @@ class Loss:
     def _reduced(self, y: Any, target: Any) -> tuple[Any, Any]:
         y = tuple(map(as_features, y)) if _is_several(y) else as_features(y)
         if all(part.dtype == np.float16 for part in _parts(y)):  # whose sums and squares overflow at 65,504
-            result = Loss.__call__(self, map_leaves(lambda part: part.astype(np.float32), y), target)
+            result = self._reduced(map_leaves(lambda part: part.astype(np.float32), y), target)
             return map_leaves(lambda part: part.astype(np.float16), result)
         losses, dy = self.unreduced(y, target)
         if self.reduction == "none":
