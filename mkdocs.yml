@@ -69,6 +69,7 @@ nav:
   - Models:
       - layers.md
       - sequences.md
+      - wrappers.md
       - losses.md
       - autodiff.md
   - Training:

@@ -34,7 +34,8 @@ _ARGUMENTS = {
     "dtype": "Use `model.astype(dtype)`.",
     **dict.fromkeys(["foreach", "fused"], "Leave it out: the backend chooses the kernel."),
     "params": "An optimizer takes no parameters: it meets the model in `step`.",
-    "T_max": "It is `num_iters`, and counts updates.",
+    **dict.fromkeys(["T_max", "T_0"], "It is `num_iters`, and counts updates."),
+    "T_mult": "It is `multiplier`.",
     "eta_min": "It is `min_lr`.",
 }
 

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from minigrad.backend.arrays import Array, to_numpy
 from minigrad.core import guards
+from minigrad.core.calls import pack
 from minigrad.core.operand import Operand, recorder
 from minigrad.core.parameter import Buffer, Owned, Parameter
 from minigrad.core.printing import describe
@@ -59,10 +60,9 @@ class Module:
         """`backprop` where nobody needs `dx`. A layer may override this to save that work."""
         return self.backprop(trace, dy)[1]
 
-    def __call__(self, x: Any, *_more: Any, **_named: Any) -> Any:
-        """`forward`, unless a tape is recording or `x` holds a Tensor: then the call goes on the tape."""
-        if _more or _named:
-            raise InputTypeError(f"{type(self).__name__} takes one input. Several go in a tuple: `layer((a, b))`.")
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """`forward`, unless a tape is recording or the input holds a Tensor: then the call goes on the tape."""
+        x = args[0] if len(args) == 1 and not kwargs else pack(self, args, kwargs)
         if (tape := recorder.get()) is not None:
             return tape.call(self, x)
         for item in leaves(x) if isinstance(x, tuple) else (x,):

@@ -6,12 +6,14 @@ from minigrad.core.guards import no_such_name
 from minigrad.losses.base import Loss
 from minigrad.losses.classes import NLL
 from minigrad.losses.cross_entropy import CrossEntropy
+from minigrad.losses.ctc import CTC
 from minigrad.losses.probabilities import BCE, BCEWithLogits, KLDiv
 from minigrad.losses.regression import L1, MSE, Huber, SmoothL1
 from minigrad.losses.similarity import CosineEmbedding, TripletMargin
 
 __all__ = [
     "BCE",
+    "CTC",
     "L1",
     "MSE",
     "NLL",

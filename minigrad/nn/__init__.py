@@ -31,6 +31,7 @@ from minigrad.nn.editing import freeze, unfreeze, wrap
 from minigrad.nn.elementwise import Bias, Diag, DyT, PReLU, ScalarScale, Swish
 from minigrad.nn.embedding import Embedding
 from minigrad.nn.gated import GLU, Gated, SwiGLU
+from minigrad.nn.hook import Hook
 from minigrad.nn.last_step import LastStep
 from minigrad.nn.linear import Linear
 from minigrad.nn.lora import LoRA
@@ -63,6 +64,7 @@ from minigrad.nn.pool import (
 from minigrad.nn.positions import LearnedPositions, RotaryPositions, SinusoidalPositions
 from minigrad.nn.recompute import Recompute
 from minigrad.nn.recurrent import GRU, LSTM, RNN
+from minigrad.nn.reparametrized import SpectralNorm, WeightNorm
 from minigrad.nn.reshape import Flatten, Identity, Unflatten
 from minigrad.nn.sequential import Sequential
 from minigrad.nn.softmax import LogSoftmax, Softmax
@@ -112,6 +114,7 @@ __all__ = [
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
+    "Hook",
     "Identity",
     "InstanceNorm1d",
     "InstanceNorm2d",
@@ -152,6 +155,7 @@ __all__ = [
     "SinusoidalPositions",
     "Softmax",
     "Softplus",
+    "SpectralNorm",
     "SwiGLU",
     "Swish",
     "Tanh",
@@ -160,6 +164,7 @@ __all__ = [
     "TransformerEncoderLayer",
     "Unflatten",
     "Upsample",
+    "WeightNorm",
     "Wrapper",
     "ZeroPad1d",
     "ZeroPad2d",

@@ -13,6 +13,7 @@ from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.padding import check_border
 from minigrad.nn.parts import Deterministic, as_gradient
+from minigrad.nn.unbatched import accepts_unbatched, follows_unbatched
 from minigrad.ops import conv as ops
 from minigrad.ops.pad import pad, pad_backward
 from minigrad.ops.windows import Padding, Sizes, spans
@@ -99,6 +100,7 @@ class Conv(Filters):
             )
         self._draw(self.out_channels, self.in_channels, bias)
 
+    @accepts_unbatched
     def traced_forward(self, x: Array) -> tuple[Array, ConvTrace]:
         x = self._input(x)
         stride, padding, dilation, groups = self._geometry(x.shape)
@@ -108,6 +110,7 @@ class Conv(Filters):
         y = ops.conv(x, self.weight.data, data_of(self.bias), stride, padding, dilation, groups)
         return y, ConvTrace(x, y.shape, (stride, padding, dilation, groups))
 
+    @follows_unbatched
     def backprop(self, trace: ConvTrace, dy: Array) -> tuple[Array, Grads]:
         dy = as_gradient(self, dy, trace.x, trace.y_shape)
         dx = ops.conv_backward_input(dy, self.weight.data, trace.x.shape, *trace.geometry)
@@ -115,6 +118,7 @@ class Conv(Filters):
             dx = pad_backward(dx, self._padding(), self.padding_mode)
         return dx, Conv.backprop_params(self, trace, dy)  # by class: a subclass's own may lead back here
 
+    @follows_unbatched
     def backprop_params(self, trace: ConvTrace, dy: Array) -> Grads:
         dy = as_gradient(self, dy, trace.x, trace.y_shape)
         return self._grads(ops.conv_backward_weight(dy, trace.x, self.weight.shape, *trace.geometry), dy)
@@ -183,17 +187,20 @@ class ConvTranspose(Filters):
             )
         self._draw(self.in_channels, self.out_channels, bias)
 
+    @accepts_unbatched
     def traced_forward(self, x: Array) -> tuple[Array, ConvTrace]:
         x = self._input(x)
         geometry = self._geometry(x.shape)
         y = ops.conv_transpose(x, self.weight.data, data_of(self.bias), *geometry, self.output_padding)
         return y, ConvTrace(x, y.shape, geometry)
 
+    @follows_unbatched
     def backprop(self, trace: ConvTrace, dy: Array) -> tuple[Array, Grads]:
         dy = as_gradient(self, dy, trace.x, trace.y_shape)
         dx = ops.conv_transpose_backward_input(dy, self.weight.data, trace.x.shape, *trace.geometry)
         return dx, ConvTranspose.backprop_params(self, trace, dy)  # by class, as in Conv
 
+    @follows_unbatched
     def backprop_params(self, trace: ConvTrace, dy: Array) -> Grads:
         dy = as_gradient(self, dy, trace.x, trace.y_shape)
         return self._grads(ops.conv_transpose_backward_weight(dy, trace.x, self.weight.shape, *trace.geometry), dy)

@@ -16,29 +16,27 @@ def wrap(model: Module, pattern: Patterns | type[Module], wrapper: Callable[[Any
         nn.wrap(model, "*.linear1", lambda layer: nn.LoRA(layer, rank=8))
 
     `pattern` is a path with wildcards, a list of them, or a class. A pattern stops at the outermost layer that it fits,
-    so "blocks.*" wraps each block and nothing inside. A layer that is used in two places gets one wrapper.
-    No match is an error, and after any error the model is as it was.
+    so "blocks.*" wraps each block and nothing inside. A path takes a layer with its wrappers, and a class finds it
+    inside them. A layer that is used twice gets one wrapper. No match is an error, and an error changes nothing.
     """
     _check_model("wrap", model)
     if isinstance(wrapper, Module) or not callable(wrapper):
         raise InputTypeError(f"wrap needs a function from a layer to its replacement, such as nn.Frozen: {wrapper!r}.")
-    places = dict(_places(model, ""))
-    paths = _chosen(model, places, pattern)
+    places = _chosen(list(_places(model, "")), pattern)
     frozen = {parameter: parameter.frozen for parameter in model.parameters().values()}
     wrapped: dict[int, Module] = {}
     try:
-        for path in reversed(paths):  # children before their parents, which may look at them
-            layer = places[path].layer
-            if id(layer) not in wrapped:
-                wrapped[id(layer)] = _replacement(wrapper, layer, path)
-            places[path].put(wrapped[id(layer)])
+        for place in reversed(places):  # children before their parents, which may look at them
+            if id(place.layer) not in wrapped:
+                wrapped[id(place.layer)] = _replacement(wrapper, place.layer, place.path)
+            place.put(wrapped[id(place.layer)])
     except BaseException:
-        for path in paths:
-            places[path].put(places[path].layer)
+        for place in places:
+            place.put(place.layer)
         for parameter, was in frozen.items():
             parameter.frozen = was
         raise
-    return paths
+    return [place.path for place in places]
 
 
 def freeze(model: Module, pattern: Patterns = "*") -> list[str]:
@@ -66,6 +64,7 @@ def _set_frozen(caller: str, model: Module, pattern: Patterns, frozen: bool) -> 
 class Place(NamedTuple):
     """Where a layer is held: by which module, and under which attribute and keys of lists, tuples and dicts."""
 
+    path: str
     layer: Module
     parent: Module
     keys: tuple[Any, ...]
@@ -74,18 +73,17 @@ class Place(NamedTuple):
         _with_item(vars(self.parent), self.keys, layer)
 
 
-def _places(parent: Module, prefix: str) -> Iterator[tuple[str, Place]]:
-    """Every layer under `parent`, parents first. A wrapper stands for the layer inside it, whose path it shares."""
+def _places(parent: Module, prefix: str) -> Iterator[Place]:
+    """Every layer under `parent`, parents first. A wrapper and the layer inside it share a path."""
 
-    def search(branch: Any, keys: tuple[Any, ...]) -> Iterator[tuple[str, Place]]:
+    def search(branch: Any, keys: tuple[Any, ...]) -> Iterator[Place]:
         for key, item in branch.items() if isinstance(branch, dict) else enumerate(branch):
             if isinstance(item, BRANCHES):
                 yield from search(item, (*keys, key))
-            elif isinstance(item, Module) and (*keys, key) == (parent.__nameless__,):
-                yield from _places(item, prefix)
             elif isinstance(item, Module):
-                path = join(prefix, ".".join(map(str, (*keys, key))))
-                yield path, Place(item, parent, (*keys, key))
+                name = ".".join(map(str, (*keys, key)))
+                path = prefix if name == parent.__nameless__ else join(prefix, name)
+                yield Place(path, item, parent, (*keys, key))
                 yield from _places(item, path)
 
     return search(vars(parent), ())
@@ -100,17 +98,17 @@ def _with_item(branch: Any, keys: tuple[Any, ...], layer: Module) -> Any:
     return branch
 
 
-def _chosen(model: Module, places: dict[str, Place], pattern: Patterns | type[Module]) -> list[str]:
+def _chosen(places: list[Place], pattern: Patterns | type[Module]) -> list[Place]:
     if isinstance(pattern, type):
-        chosen = {path for path, member in walk(model) if isinstance(member, pattern) and path in places}
-        if not chosen:
+        if not (found := [place for place in places if isinstance(place.layer, pattern)]):
             raise ConfigError(f"The model has no {pattern.__name__} among its layers.")
-    else:
-        chosen = set()
-        for each in as_patterns(pattern):
-            found = set(matching(places, each, "layer"))
-            chosen |= {path for path in found if found.isdisjoint(_parents(path))}
-    return [path for path in places if path in chosen]
+        return found
+    named = {place.path: place for place in places if place.keys != (place.parent.__nameless__,)}
+    chosen = set()
+    for each in as_patterns(pattern):
+        paths = set(matching(named, each, "layer"))
+        chosen |= {path for path in paths if paths.isdisjoint(_parents(path))}
+    return [place for path, place in named.items() if path in chosen]
 
 
 def _parents(path: str) -> list[str]:

@@ -9,6 +9,7 @@ from minigrad.core.checks import check_rank, check_windows, shape_error
 from minigrad.core.trees import Grads
 from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, ShapeTrace, as_gradient, shape_trace
+from minigrad.nn.unbatched import accepts_unbatched, follows_unbatched
 from minigrad.ops import pool as ops
 from minigrad.ops.resample import adaptive_avg_pool, adaptive_avg_pool_backward
 from minigrad.ops.windows import Padding, Sizes, ceil_padding, spans
@@ -68,11 +69,13 @@ class MaxPoolTrace(NamedTuple):
 class MaxPool(Pool):
     """y is the largest entry of each window, and dy goes to that entry alone: the first, if several tie."""
 
+    @accepts_unbatched
     def traced_forward(self, x: Array) -> tuple[Array, MaxPoolTrace]:
         x = self._input(x)
         y, winner = ops.max_pool(x, *self._geometry(x.shape))
         return y, MaxPoolTrace(winner, x.shape, xp(x).empty(0, x.dtype))
 
+    @follows_unbatched
     def backprop(self, trace: MaxPoolTrace, dy: Array) -> tuple[Array, Grads]:
         dy = as_gradient(self, dy, trace.like, trace.winner.shape)
         return ops.max_pool_backward(dy, trace.winner, trace.x_shape, *self._geometry(trace.x_shape)), {}
@@ -101,6 +104,7 @@ class AvgPool(Pool):
             None if divisor_override is None else whole_number(self, "divisor_override", divisor_override)
         )
 
+    @accepts_unbatched
     def traced_forward(self, x: Array) -> tuple[Array, ShapeTrace]:
         x = self._input(x)
         if self.divisor_override:
@@ -109,6 +113,7 @@ class AvgPool(Pool):
             y = ops.avg_pool(x, *self._geometry(x.shape), self._counted())
         return y, shape_trace(x, y)
 
+    @follows_unbatched
     def backprop(self, trace: ShapeTrace, dy: Array) -> tuple[Array, Grads]:
         dy, geometry = as_gradient(self, dy, trace.like, trace.y_shape), self._geometry(trace.x_shape)
         if self.divisor_override:
@@ -131,6 +136,7 @@ class AdaptiveAvgPool(Deterministic):
         sizes = each_axis(self, "output_size", output_size, self.rank)
         self.output_size = tuple(None if size is None else whole_number(self, "output_size", size) for size in sizes)
 
+    @accepts_unbatched
     def traced_forward(self, x: Array) -> tuple[Array, ShapeTrace]:
         x = as_features(x)
         check_rank(self, x, self.rank)
@@ -139,6 +145,7 @@ class AdaptiveAvgPool(Deterministic):
         y = adaptive_avg_pool(x, tuple(new or old for new, old in zip(self.output_size, x.shape[2:], strict=True)))
         return y, shape_trace(x, y)
 
+    @follows_unbatched
     def backprop(self, trace: ShapeTrace, dy: Array) -> tuple[Array, Grads]:
         return adaptive_avg_pool_backward(as_gradient(self, dy, trace.like, trace.y_shape), trace.x_shape), {}
 

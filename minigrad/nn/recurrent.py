@@ -10,7 +10,7 @@ from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter, data_of
 from minigrad.core.past import is_caching
 from minigrad.core.printing import layer_error
-from minigrad.core.trees import Grads
+from minigrad.core.trees import Grads, map_leaves
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.nn.parts import as_gradient
 from minigrad.ops import recurrent as ops
@@ -37,6 +37,7 @@ class RecurrentTrace(NamedTuple):
     dropout_keys: dict[int, int]  # by the layer whose input was dropped
     tuple_size: int
     state_given: bool
+    unbatched: bool = False
 
 
 class Recurrent(Module):
@@ -97,7 +98,10 @@ class Recurrent(Module):
             raise layer_error(
                 ConfigError, self, "would forget the tokens that a KVCache holds. Call it with (x, state)."
             )
-        x = as_sequence(self, x, self.input_size, self._weights(0)[0])
+        x = as_features(x, self._weights(0)[0])
+        if x.ndim == 2:
+            return self._run_unbatched(x, state, lengths, tuple_size(given), dropout_p)
+        x = as_sequence(self, x, self.input_size)
         starts, lengths = self._split_state(state, x), as_lengths(self, lengths, x, least=0)
         if lengths is not None:  # padding may hold anything, and 0 · NaN would spoil the gradient of the weights
             x = xp(x).where((xp(x).arange(x.shape[1]) < lengths[:, None])[..., None], x, 0)
@@ -117,8 +121,27 @@ class Recurrent(Module):
             x = xp(x).concatenate(halves, 2) if self.bidirectional else halves[0]
         return (x, _join_states(ends)) if trace.tuple_size else x, trace
 
+    def _run_unbatched(self, x: Array, state: Any, lengths: Any, size: int, dropout_p: float) -> Any:
+        """One sequence (T, input_size) runs as a batch of one. Its state has no batch axis either."""
+        if lengths is not None:
+            raise shape_error(self, "a batch (B, T, input_size) to go with lengths", x.shape)
+        y, trace = self._run(repack(size, *self._with_batch_axis(x, state)), dropout_p)
+        return _without_batch_axis(y), trace._replace(unbatched=True)
+
+    def _with_batch_axis(self, x: Any, state: Any) -> tuple[Any, Any]:
+        def batched(part: Any) -> Any:
+            if part is not None and (part := as_features(part)).ndim != 2:
+                raise shape_error(self, "a state (layers · directions, hidden) for one sequence", part.shape)
+            return None if part is None else part[:, None]
+
+        state = tuple(map(batched, state)) if isinstance(state, tuple) else batched(state)
+        return None if x is None else as_features(x)[None], state
+
     def _backward(self, trace: RecurrentTrace, dy: Any, need_dx: bool) -> tuple[Any, Grads]:
         dy, dstate = unpack(self, dy, (1, 2), "the gradient of its outputs, or of (outputs, state)")
+        if trace.unbatched:
+            dgiven, found = self._backward(trace._replace(unbatched=False), self._with_batch_axis(dy, dstate), need_dx)
+            return _without_batch_axis(dgiven), found
         x, lengths, size = trace.sweeps[0].x, trace.lengths, self.hidden_size
         shape = (*x.shape[:2], self._directions * size)
         dy = xp(x).zeros(shape, x.dtype) if dy is None else as_gradient(self, dy, x, shape)
@@ -159,6 +182,13 @@ class Recurrent(Module):
                 fix = "Lengths come third: (x, None, lengths)." if array.ndim == 1 else ""
                 raise shape_error(self, f"a state (layers · directions, batch, hidden) = {shape}", array.shape, fix)
         return [tuple(array[sweep] for array in arrays) for sweep in range(shape[0])]
+
+
+def _without_batch_axis(given: Any) -> Any:
+    """x or (x, state, ...), or their gradients, of a batch of one."""
+    x, *rest = given if isinstance(given, tuple) else (given,)
+    states = map_leaves(lambda part: None if part is None else part[:, 0], rest)
+    return repack(tuple_size(given), None if x is None else x[0], *states)
 
 
 def _join_states(states: list[State]) -> Any:
@@ -213,7 +243,7 @@ class LSTM(Recurrent):
     x (B, T, input_size) gives every step's h, (B, T, directions · hidden_size). The tuple (x, state or None[, lengths])
     gives (outputs, state), where the state is (h, c), each (num_layers · directions, B, hidden_size). Past its length
     a row outputs zeros and keeps its state; the reverse direction starts at its last real step. `dropout` acts
-    between stacked layers.
+    between stacked layers. One sequence may come without the axis B, which its state then lacks too.
     """
 
     _gates = 4

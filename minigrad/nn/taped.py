@@ -9,6 +9,7 @@ from minigrad.autodiff.recording import sources_of
 from minigrad.autodiff.tape import Tape, evaluate
 from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import beside, is_float, on_gpu
+from minigrad.core.calls import call_with_input
 from minigrad.core.module import Module, walk
 from minigrad.core.operand import Operand, recorder
 from minigrad.core.parameter import Parameter, data_of, operand
@@ -38,10 +39,13 @@ class Taped(Module):
     `forward` runs `call` on plain arrays and records nothing. `traced_forward` runs it on Tensors.
     Use parameters as they are: their `.data` goes round the tape.
 
+    `call` may take several arguments and keywords, as in `net(a, b, scale=2)`. The four methods take them as a tuple.
+
     Inputs move to the parameters' device. Floats take their dtype too, unless a subclass sets `convert_inputs = False`.
     """
 
     convert_inputs = True
+    __taped__ = True  # the arguments of a call go to `call`
 
     def call(self, x: Any) -> Any:
         """The computation. `x` and the result are arrays, or tuples of them."""
@@ -56,7 +60,7 @@ class Taped(Module):
     def forward(self, x: Any) -> Any:
         x = self._input(x)
         try:
-            return map_leaves(operand, self.call(x))
+            return map_leaves(operand, call_with_input(self, x))
         except (TypeError, ValueError):
             if recorder.get() is not None or not any(map(on_gpu, leaves(x))):
                 raise
@@ -65,7 +69,7 @@ class Taped(Module):
     def traced_forward(self, x: Any) -> tuple[Any, TapedTrace]:
         tape = Tape(training=super().training)
         x = map_leaves(lambda leaf: tape.variable(leaf) if is_float(leaf) else leaf, self._input(x))
-        y = evaluate(tape, self.call, x)
+        y = evaluate(tape, call_with_input, self, x)
         return y if tape.nested else map_leaves(value, y), TapedTrace(x, y, tape)
 
     def backprop(self, trace: TapedTrace, dy: Any) -> tuple[Any, Grads]:

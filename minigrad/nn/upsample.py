@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from minigrad.autodiff.functional.resizing import RANKS, resized, stencils
 from minigrad.backend.arrays import Array, as_features
 from minigrad.core.arguments import one_of, real_number, whole_number
 from minigrad.core.checks import check_rank, shape_error
@@ -11,8 +12,6 @@ from minigrad.errors import ConfigError
 from minigrad.nn.parts import Deterministic, ShapeTrace, as_gradient, shape_trace
 from minigrad.ops import resample as ops
 from minigrad.ops.windows import Sizes
-
-_RANKS = {"nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}
 
 
 class Upsample(Deterministic):
@@ -36,7 +35,7 @@ class Upsample(Deterministic):
             raise ConfigError("Upsample needs either `size` or `scale_factor`, and not both.")
         self.size = _each(size, lambda n: whole_number(self, "size", n))
         self.scale_factor = _each(scale_factor, lambda factor: real_number(self, "scale_factor", factor, least=1e-9))
-        self.mode = one_of(self, "mode", mode, tuple(_RANKS))
+        self.mode = one_of(self, "mode", mode, tuple(RANKS))
         self.align_corners = align_corners
         self.recompute_scale_factor = recompute_scale_factor
         if align_corners and mode.startswith("nearest"):
@@ -58,25 +57,14 @@ class Upsample(Deterministic):
 
     def _ranks(self) -> list[int]:
         given = self.scale_factor if self.size is None else self.size
-        return [rank for rank in _RANKS[self.mode] if not isinstance(given, tuple) or len(given) == rank]
+        return [rank for rank in RANKS[self.mode] if not isinstance(given, tuple) or len(given) == rank]
 
     def _stencils(self, x_shape: Sizes) -> list[ops.Stencil]:
-        stencils = []
-        for axis, inputs in enumerate(x_shape[2:]):
-            size, factor = (
-                given[axis] if isinstance(given, tuple) else given for given in (self.size, self.scale_factor)
-            )
-            outputs = size or int(inputs * factor)
-            if not inputs or not outputs:
-                raise shape_error(self, "an input that leaves at least one entry along each spatial axis", x_shape)
-            step = inputs / outputs if size or self.recompute_scale_factor else 1 / factor
-            if self.mode == "nearest" and len(x_shape) == 4 and outputs in (inputs, 2 * inputs):
-                step = inputs / outputs  # on images, PyTorch reads a factor such as 2.1 as 2 if the size is the same
-            if self.mode.startswith("nearest"):
-                stencils.append(ops.nearest(inputs, outputs, step, self.mode == "nearest-exact"))
-            else:
-                stencils.append(ops.linear(inputs, outputs, step, bool(self.align_corners)))
-        return stencils
+        sizes = resized(x_shape[2:], self.size, self.scale_factor)
+        if 0 in (*x_shape[2:], *sizes):
+            raise shape_error(self, "an input that leaves at least one entry along each spatial axis", x_shape)
+        factors = None if self.recompute_scale_factor else self.scale_factor
+        return stencils(x_shape[2:], sizes, factors, self.mode, bool(self.align_corners))
 
 
 def _each(value: Any, check: Any) -> Any:

@@ -19,8 +19,8 @@ def first_weight(module: Module) -> Array | None:
     return next((member.data for _, member in walk(module) if isinstance(member, Parameter)), None)
 
 
-def parameter_like(weight: Parameter, start: Initializer, shape: tuple[int, ...]) -> Parameter:
+def parameter_like(weight: Array, start: Initializer, shape: tuple[int, ...]) -> Parameter:
     """A new parameter with the dtype and on the device of `weight`."""
     parameter = Parameter(init=start, shape=shape, dtype=weight.dtype)
-    parameter.data = beside(parameter.data, weight.data)
+    parameter.data = beside(parameter.data, weight)
     return parameter

@@ -37,6 +37,10 @@ class BaseOptimizer(Recorded):
     def lr(self, lr: float | Schedule) -> None:
         self.schedule = as_schedule(lr)
 
+    def schedules(self) -> list[Schedule]:
+        """Its own schedule, and then those of its groups."""
+        return [self.schedule]
+
     def load_record(self, record: Record) -> None:
         """Go on from a record. Before the first step there is no model, so that step checks the paths and shapes."""
         self.prepare_load(record, self._model)()

@@ -12,6 +12,7 @@ from minigrad.core.trees import Grads
 from minigrad.errors import InputTypeError
 from minigrad.optim.average import MovingAverage
 from minigrad.optim.base import BaseOptimizer
+from minigrad.optim.bookkeeping.arrays import as_model
 from minigrad.optim.bookkeeping.groups import Group, GroupSettings, ParameterGroups
 from minigrad.optim.bookkeeping.index import ModelIndex
 from minigrad.optim.bookkeeping.slots import Slots, check_readable, make_slots, state_records
@@ -66,8 +67,9 @@ class Optimizer(BaseOptimizer):
         self._slots: Slots = {}  # each parameter's group and state
         self._waiting: Mapping[str, Record] = {}  # records that were loaded before there was a model
 
-    def step(self, model: Module, grads: Grads) -> None:
+    def step(self, model: Module | dict[str, Any], grads: Grads) -> None:
         """Step each parameter that has a gradient. `grads` is left as it was, and so is all else if a check fails."""
+        model = model if isinstance(model, Module) else as_model(model, grads, self._model)
         index = self._current_index(model) or self._bind_model(model, grads)
         updates = collect_updates(index, grads)
         schedules, rates = {}, {}  # by id, since groups may share one
@@ -85,6 +87,9 @@ class Optimizer(BaseOptimizer):
             schedule.steps += 1
         if self.average is not None:
             self.average.update()
+
+    def schedules(self) -> list[Schedule]:
+        return [self.schedule, *self._groups.schedules]
 
     def _apply(self, updates: list[PendingUpdate], rates: dict[int, float]) -> None:
         """Give the parameters to their rules, with one call for each group."""

@@ -16,7 +16,7 @@ class Linear(Schedule):
     kind = "linear"
 
     def __init__(self, initial_lr: float, final_lr: float, num_iters: int) -> None:
-        self.initial_lr = _positive(self, "initial_lr", initial_lr, most=1)
+        self.initial_lr = positive(self, "initial_lr", initial_lr, most=1)
         self.final_lr = real_number(self, "final_lr", final_lr, 0, 1)
         self.num_iters = whole_number(self, "num_iters", num_iters)
 
@@ -33,7 +33,7 @@ class Cosine(Schedule):
     kind = "cosine"
 
     def __init__(self, initial_lr: float, num_iters: int, min_lr: float = 0.0, hold: bool = False) -> None:
-        self.initial_lr = _positive(self, "initial_lr", initial_lr, most=1)
+        self.initial_lr = positive(self, "initial_lr", initial_lr, most=1)
         self.num_iters = whole_number(self, "num_iters", num_iters)
         self.min_lr = real_number(self, "min_lr", min_lr, 0, self.initial_lr)
         if hold not in (True, False):
@@ -52,8 +52,8 @@ class Exponential(Schedule):
     kind = "exponential"
 
     def __init__(self, initial_lr: float, gamma: float) -> None:
-        self.initial_lr = _positive(self, "initial_lr", initial_lr, most=1)
-        self.gamma = _positive(self, "gamma", gamma, most=1)
+        self.initial_lr = positive(self, "initial_lr", initial_lr, most=1)
+        self.gamma = positive(self, "gamma", gamma, most=1)
 
     def rate(self, i: int) -> float:
         return self.initial_lr * self.gamma**i
@@ -65,7 +65,7 @@ class Noam(Schedule):
     kind = "noam"
 
     def __init__(self, factor: float, warmup_steps: int = 4000, model_size: int = 512) -> None:
-        self.factor = _positive(self, "factor", factor)
+        self.factor = positive(self, "factor", factor)
         self.warmup_steps = whole_number(self, "warmup_steps", warmup_steps)
         self.model_size = whole_number(self, "model_size", model_size)
 
@@ -119,7 +119,8 @@ def as_schedule(lr: Any) -> Schedule:
     return Constant(lr)
 
 
-def _positive(owner: Schedule, name: str, value: float, most: float = math.inf) -> float:
+def positive(owner: Schedule, name: str, value: float, most: float = math.inf) -> float:
+    """A constructor's argument that must be above 0."""
     if real_number(owner, name, value, 0, most) == 0:
         raise ConfigError(f"{type(owner).__name__} needs {name} to be above 0.")
     return float(value)

@@ -14,6 +14,7 @@ from minigrad.backend.arrays import Array
 from minigrad.core.module import Module
 from minigrad.errors import DataError, MinigradError
 from minigrad.metrics.running import RunningMetrics
+from minigrad.train import plateaus
 from minigrad.train.batches import batches_of, count_batches, count_rows
 from minigrad.train.callbacks import Progress
 from minigrad.train.config import FitConfig
@@ -217,6 +218,7 @@ class Loop:
         speed = self.group.broadcast_json(speed | {"seconds": time.monotonic() - self._epoch_began})
         epoch = {"epoch": progress.epoch, "step": progress.step, **as_json(values, math.nan), **speed}
         state.history.append(epoch)
+        plateaus.observe_epoch(self.updater.optimizer, epoch, config)
         self.log.record("epoch", **epoch)
         self.log.display.line(epoch_line(epoch, progress))
         for callback in config.callbacks:
@@ -226,6 +228,7 @@ class Loop:
         self.running.reset()
         self._save({})
         config.check_watched([name for name in values if isinstance(epoch[name], float)])
+        plateaus.check_metrics(self.updater.optimizer, epoch, config)
         self._sync_requests()
         return True
 

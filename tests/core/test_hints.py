@@ -22,7 +22,7 @@ X = np.array([[-1, 2]], np.float32)
         (lambda: mg.no_grad, "keeps nothing"),
         (lambda: nn.Linear(1, 1, device="cpu"), "Linear.*'device'.*model.to"),
         (lambda: nn.GRU(1, 1, batch_first=False), "swapaxes"),
-        (lambda: nn.MultiheadAttention(2, 1)(X, X, X), "tuple"),
+        (lambda: nn.MultiheadAttention(2, 1)(X, X, X, need_weights=False), "several in order.*need_weights"),
         (lambda: optim.Adam({}, lr=0.1), "takes no parameters"),
         (lambda: optim.SGD(foreach=True), "SGD.*Leave it out"),
         (lambda: optim.Adam().zero_grad(), "nothing keeps them"),

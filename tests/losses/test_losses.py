@@ -18,6 +18,7 @@ CASES = {
     "CrossEntropy-dim": (losses.CrossEntropy, {"dim": 1}, A, RNG.integers(0, 4, (5, 3))),
     "CrossEntropy-probabilities": (losses.CrossEntropy, {"weight": [1, 5, 0.5]}, A, P),
     "NLL": (losses.NLL, {"weight": [1, 5, 0.5]}, A, LABELS),
+    "CTC": (losses.CTC, {}, A, np.array([[1, 2], [2, 2], [1, -1], [-1, -1], [2, 1]])),
     "MSE": (losses.MSE, {}, A, B),
     "L1": (losses.L1, {}, A, B),
     "Huber": (losses.Huber, {"delta": 0.4}, A, B),
@@ -75,7 +76,8 @@ def test_means_weighted_by_the_denominator_equal_one_large_batch(kind, settings,
     weights = [loss.denominator(*batch) for batch in batches]
     pooled = np.average([loss.forward(*batch) for batch in batches], weights=weights)
     assert pooled == pytest.approx(loss.forward(y, target))
-    assert pooled * sum(weights) == pytest.approx(kind(reduction="sum", **settings).forward(y, target))
+    if kind is not losses.CTC:  # whose mean first divides each loss by its number of labels
+        assert pooled * sum(weights) == pytest.approx(kind(reduction="sum", **settings).forward(y, target))
 
 
 @every_loss

@@ -47,7 +47,8 @@ def test_the_gradient_of_backprop_matches_finite_differences(case, rng):
 
         def penalty(module, x):
             mg.seed(1)
-            trace = module.traced_forward(x)[1]
+            with substituted({buffer: buffer.data.copy() for buffer in module.buffers().values()}):
+                trace = module.traced_forward(x)[1]
             return sum((grad**2).sum() for grad in leaves(module.backprop(trace, dy)) if grad is not None)
 
         # Only the first array of a tuple moves: the others may be masks, which a layer treats as constants.

@@ -82,7 +82,7 @@ def test_last_step_takes_each_direction_where_it_ends(backend):
     [
         (lambda: nn.RNN(2, 4, nonlinearity="gelu"), ConfigError, "nonlinearity"),
         (lambda: nn.LSTM(2, 4, 0), ConfigError, "num_layers"),
-        (lambda: nn.LSTM(2, 4)(X[0]), ShapeError, r"x\[None\]"),
+        (lambda: nn.LSTM(2, 4)(X[0, 0]), ShapeError, r"\(batch, time, 2\)"),
         (lambda: nn.LSTM(5, 4)(X), ShapeError, "5 features"),
         (lambda: nn.LSTM(2, 4)((X, np.zeros((1, 3, 4)))), InputTypeError, r"\(h, c\)"),
         (lambda: nn.GRU(2, 4)((X, np.zeros((3, 4)))), ShapeError, r"\(1, 3, 4\)"),

@@ -25,8 +25,10 @@ from minigrad.autodiff.functional.dense import (
     linear,
     rms_norm,
 )
+from minigrad.autodiff.functional.resizing import interpolate
 from minigrad.autodiff.functional.sequences import attention, gru, lstm, positions, rnn, with_past
 from minigrad.autodiff.functional.spatial import adaptive_avg_pool, avg_pool, conv, conv_transpose, max_pool, sum_pool
+from minigrad.autodiff.functional.vectors import normalize, one_hot
 from minigrad.autodiff.indexing import gather, put, scatter
 from minigrad.autodiff.products import einsum, matmul
 from minigrad.autodiff.reductions import logsumexp
@@ -64,6 +66,7 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "instance_norm",
+    "interpolate",
     "layer_norm",
     "leaky_relu",
     "linear",
@@ -73,6 +76,8 @@ __all__ = [
     "matmul",
     "max_pool",
     "mish",
+    "normalize",
+    "one_hot",
     "positions",
     "prelu",
     "put",
