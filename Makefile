@@ -9,6 +9,12 @@ PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(1)/bin/python -m pytest -q -
 
 demo: .venv-demo/installed
 	.venv-demo/bin/minigrad train digits
+	@echo
+	@echo "Next, after 'source .venv-demo/bin/activate':"
+	@echo "  python                               paste the example of README.md, a training loop written by hand"
+	@echo "  minigrad train digits --model cnn    train a convolutional network"
+	@echo "  minigrad train --help                train on a table, arrays or images of your own"
+	@echo "To learn how it works, start the course: docs/course/index.md"
 
 test: .venv-dev/installed
 	$(call PYTEST,.venv-dev) -m "not peers" $(ARGS)

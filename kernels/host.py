@@ -2,9 +2,14 @@
 
 import math
 import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 MOST_THREADS = 256
+KERNEL_SUFFIX = ".kernel"
 
 
 def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
@@ -36,10 +41,29 @@ def default_threads() -> int:
 
 def cache_folder() -> Path | None:
     """Where compiled kernels are kept. None where there is no home folder."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return Path(chosen)
     if chosen := os.environ.get("MINIGRAD_CACHE_DIR"):
         return Path(chosen, "kernels")
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return None if base.startswith("~") else Path(base, "minigrad", "kernels")
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends. Numba, stopped while it loads or compiles, stays broken for good."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield  # Python runs handlers in the main thread alone
+        return
+    held = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
 
 
 def _read(path: Path) -> str:
@@ -50,3 +74,4 @@ def _read(path: Path) -> str:
 
 
 threads = default_threads()
+precision = "float32"  # or "bfloat16": what products may round their inputs to

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from minigrad import errors, init, random
 from minigrad.backend.arrays import asarray, to_numpy, xp
 from minigrad.backend.choice import get_backend, set_backend, use_backend
+from minigrad.backend.precision import get_matmul_precision, set_matmul_precision, use_matmul_precision
 from minigrad.backend.threads import get_num_threads, set_num_threads
 from minigrad.core.guards import no_such_name as _no_such_name
 from minigrad.core.module import Module, inference
@@ -28,10 +29,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Buffer", "GradientError", "Learner", "MinigradError", "Module", "Parameter", "Tensor", "TrainOutput", "asarray",
-    "autodiff", "call_with", "data", "errors", "explain", "flatten", "get_backend", "get_num_threads", "grad",
-    "gradcheck", "hessian", "hvp", "inference", "init", "jacobian", "jvp", "load", "losses", "metrics", "nn", "onnx",
-    "op", "optim", "profile", "random", "save", "schedule", "seed", "set_backend", "set_num_threads", "summary",
-    "timeit", "to_numpy", "train", "undrawn", "unflatten", "use_backend", "value_and_grad", "viz", "vjp", "vmap", "xp",
+    "autodiff", "call_with", "data", "errors", "explain", "flatten", "get_backend", "get_matmul_precision",
+    "get_num_threads", "grad", "gradcheck", "hessian", "hvp", "inference", "init", "jacobian", "jvp", "load", "losses",
+    "metrics", "nn", "onnx", "op", "optim", "profile", "random", "save", "schedule", "seed", "set_backend",
+    "set_matmul_precision", "set_num_threads", "summary", "timeit", "to_numpy", "train", "undrawn", "unflatten",
+    "use_backend", "use_matmul_precision", "value_and_grad", "viz", "vjp", "vmap", "xp",
 ]  # fmt: skip
 
 # These are imported at their first use, so that a program waits only for what it needs.

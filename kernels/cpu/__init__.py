@@ -7,7 +7,7 @@ import sys
 from . import attention, dropout, elementwise, embedding, positions, rectifiers, resample, softmax
 from .conv import depthwise, direct, max_pool
 from .layout import KERNELS
-from .matmul import linear, stacked
+from .matmul import bfloat16, linear, stacked
 from .norm import batch_norm, group_norm, layer_norm
 from .optimizers import steps
 from .recurrent import sequences

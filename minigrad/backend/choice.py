@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from minigrad.backend import cuda
+from minigrad.backend import cpu, cuda
 from minigrad.errors import ConfigError
 
 NAMES = ("numpy", "cpu", "cuda", "gpu", "auto")
@@ -19,11 +19,13 @@ def resolve(name: str) -> str:
     spelled = name.strip().lower() if isinstance(name, str) else name
     if spelled not in NAMES:
         raise ConfigError(f"There is no backend {name!r}. Choose one of: {', '.join(NAMES)}.")
-    if spelled == "auto":
-        return "cpu" if cuda.why_unavailable() else "cuda"
-    if spelled in ("cuda", "gpu"):
+    if spelled == "auto" and cuda.why_unavailable():
+        return cpu.or_numpy()
+    if spelled in ("cuda", "gpu", "auto"):
         cuda.require()
         return "cuda"
+    if spelled == "cpu":
+        cpu.require()
     return spelled
 
 
@@ -32,7 +34,8 @@ def get_backend() -> str:
     global default
     name = override.get() or default
     if name is None:
-        name = default = resolve(os.environ.get("MINIGRAD_BACKEND") or "cpu")
+        chosen = os.environ.get("MINIGRAD_BACKEND")
+        name = default = resolve(chosen) if chosen else cpu.or_numpy()
     return name
 
 

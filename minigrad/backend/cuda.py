@@ -2,11 +2,13 @@
 
 import functools
 import importlib
+import sys
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+import minigrad.kernels.host as host
 from minigrad.errors import BackendError
 
 _INSTALL = 'run `pip install ".[cuda13]"` in the minigrad checkout (`".[cuda12]"` if `nvidia-smi` shows CUDA 12)'
@@ -53,7 +55,23 @@ def require() -> ModuleType:
     """CuPy, where it has a GPU to work on."""
     if reason := why_unavailable():
         raise BackendError(f"The cuda backend cannot run: {reason}. The cpu backend needs no GPU.")
+    follow_precision()
     return importlib.import_module("cupy")
+
+
+_compute_type_before: int | None = None  # CuPy's own setting, while products may round
+
+
+def follow_precision() -> None:
+    """Let CuPy's float32 products round their inputs, or stop them. All that it offers is TF32, which rounds less."""
+    global _compute_type_before
+    rounding = host.precision != "float32"
+    if rounding == (_compute_type_before is not None) or "cupy" not in sys.modules or why_unavailable():
+        return
+    linalg = importlib.import_module("cupy._core._routines_linalg")  # what CUPY_TF32 sets has no public setter
+    chosen = linalg.COMPUTE_TYPE_TF32 if rounding else _compute_type_before
+    _compute_type_before = linalg.get_compute_type(np.float32) if rounding else None
+    linalg.set_compute_type(np.float32, chosen)
 
 
 class _ForTensors:

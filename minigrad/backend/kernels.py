@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from minigrad.backend import cpu
 from minigrad.backend.arrays import on_gpu
 
 
@@ -19,5 +20,5 @@ def backend_for(args: Sequence[Any], chosen: str) -> str:
     for arg in args:
         first = arg[0] if isinstance(arg, list) and arg else arg
         if hasattr(first, "dtype"):
-            return "cuda" if on_gpu(first) else "numpy" if chosen == "numpy" else "cpu"
+            return "cuda" if on_gpu(first) else "numpy" if chosen == "numpy" else cpu.or_numpy()
     return chosen

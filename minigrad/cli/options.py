@@ -3,11 +3,12 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from minigrad.backend.choice import NAMES, get_backend, use_backend
+from minigrad.backend.precision import PRECISIONS, get_matmul_precision, use_matmul_precision
 
 
 def positive(text: str) -> int:
@@ -32,6 +33,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_data_options(parser: argparse.ArgumentParser) -> None:
     """The options of every command that runs a model on data."""
     parser.add_argument("--backend", metavar="B", help=f"{', '.join(NAMES)} (default: MINIGRAD_BACKEND, or cpu)")
+    parser.add_argument("--matmul-precision", choices=PRECISIONS, help="bfloat16 lets products round their inputs")
     add_json(parser)
     group = parser.add_argument_group("reading data")
     group.add_argument("--data-dir", metavar="DIR", help="the folder of the IDX files of fashion-mnist or mnist")
@@ -43,9 +45,12 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def chosen_backend(args: argparse.Namespace) -> AbstractContextManager[None]:
-    """A block in which `--backend` is in force."""
-    return use_backend(args.backend or get_backend())
+@contextmanager
+def chosen_backend(args: argparse.Namespace) -> Iterator[None]:
+    """A block in which `--backend` and `--matmul-precision` are in force."""
+    precision = getattr(args, "matmul_precision", None) or get_matmul_precision()
+    with use_backend(args.backend or get_backend()), use_matmul_precision(precision):
+        yield
 
 
 def print_notes(notes: Iterable[str]) -> None:

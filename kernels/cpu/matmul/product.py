@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..runtime.compiling import inline, routine
 from ..runtime.launch import TASKS_A_THREAD
-from ..runtime.pointers import FLOATS, INDICES, Floats, moved, on_stack
+from ..runtime.pointers import FLOATS, INDICES, Floats, aligned, allocate, free, given, moved, nothing, on_stack
 from ..runtime.target import LANES
 from ..simd.copying import copy, transpose
 from .tile import COLUMNS, multiply
@@ -24,7 +24,6 @@ NEAR = 4096  # floats; rows of B that all lie within so many stay in the first-l
 LEAST_PRODUCTS = 150_000  # multiplications that make a task worth handing to another core
 
 new_panel = on_stack(FLOATS, DEPTH * COLUMNS)
-_new_block = on_stack(FLOATS, HEIGHT * BLOCK_ROW)
 new_offsets = on_stack(INDICES, max(DEPTH, HEIGHT))
 
 
@@ -98,13 +97,14 @@ def product(
     accumulate: bool,
 ) -> None:
     """C = A · B on this thread, added to C if `accumulate`, else to the optional bias. `depth` is at least 1."""
-    panel, block, step = new_panel(), _new_block(), even_depth(depth)
+    panel, step = new_panel(), even_depth(depth)
     crowded = a_row == 1 and a_step % CROWDED == 0 and columns >= 4 * COLUMNS and rows <= HEIGHT
+    room = allocate(rows * BLOCK_ROW + 16) if crowded else nothing()
     for k in range(0, depth, step):
         steps, part, part_row, part_step = min(step, depth - k), a + k * a_step, a_row, a_step
-        if crowded:
-            transpose(part, a_step, block, BLOCK_ROW, steps, rows)
-            part, part_row, part_step = block, BLOCK_ROW, 1
+        if given(room):
+            transpose(part, a_step, aligned(room), BLOCK_ROW, steps, rows)
+            part, part_row, part_step = aligned(room), BLOCK_ROW, 1
         for left in range(0, columns, COLUMNS):
             width, source, source_step = min(COLUMNS, columns - left), b + (k * b_step + left * b_column), b_step
             if packing_pays(rows, width, steps, b_step, b_column):
@@ -114,6 +114,8 @@ def product(
             panel_product(
                 rows, width, steps, part, part_row, part_step, source, source_step, c + left, c_row, start, more
             )
+    if given(room):
+        free(room)
 
 
 @routine

@@ -10,12 +10,13 @@ Evenly spaced offsets make that a matrix or its transpose. With pixels in one ta
 the other it is a convolution, of any rank, stride and dilation, with no im2col copy.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 
-from ..runtime.compiling import routine
+from ..runtime.compiling import inline, routine
 from ..runtime.pointers import FLOATS, INDEX, INDICES, Floats, Indices, call, primitive
 from ..runtime.target import LANES, REGISTERS
 from ..simd.vectors import FLOAT_LANES, SUFFIX, emit_load, emit_spread, emit_store
@@ -29,11 +30,7 @@ def _heights(vectors: int) -> tuple[int, ...]:
     return (8 if 2 * vectors <= VECTORS else 6), 4, 2
 
 
-_SIZE = types.int64
-
-
-@primitive(_SIZE, _SIZE, _SIZE, _SIZE, FLOATS, INDICES, INDICES, FLOATS, _SIZE, FLOATS, INDICES, FLOATS, types.boolean)
-def _best_tile(builder: Any, rows: Any, columns: Any, *args: Any) -> Any:
+def _emit_best_tile(multiply_add: Callable[..., Any], builder: Any, rows: Any, columns: Any, *args: Any) -> Any:
     """Run the tile that suits the rows and columns that are left, and return its height."""
     done = builder.append_basic_block()
     heights = []
@@ -41,7 +38,7 @@ def _best_tile(builder: Any, rows: Any, columns: Any, *args: Any) -> Any:
         with builder.if_then(builder.icmp_signed("<=", columns, INDEX(vectors * LANES))):
             for height, shorter in zip(_heights(vectors), (*_heights(vectors)[1:], 0), strict=True):
                 with builder.if_then(builder.icmp_signed(">", rows, INDEX(shorter))):
-                    _emit_tile(builder, height, vectors, rows, columns, *args)
+                    _emit_tile(multiply_add, builder, height, vectors, rows, columns, *args)
                     heights.append((INDEX(height), builder.block))
                     builder.branch(done)
     builder.unreachable()
@@ -52,7 +49,9 @@ def _best_tile(builder: Any, rows: Any, columns: Any, *args: Any) -> Any:
     return result
 
 
-def _emit_tile(builder: Any, height: int, vectors: int, rows: Any, columns: Any, *args: Any) -> None:
+def _emit_tile(
+    multiply_add: Callable[..., Any], builder: Any, height: int, vectors: int, rows: Any, columns: Any, *args: Any
+) -> None:
     depth, a, a_rows, a_steps, b, b_step, c, c_rows, bias, accumulate = args
 
     def at(pointer: Any, offset: Any) -> Any:
@@ -87,12 +86,45 @@ def _emit_tile(builder: Any, height: int, vectors: int, rows: Any, columns: Any,
         for row, a_start in zip(sums, a_starts, strict=True):
             number = emit_spread(builder, builder.load(at(a_start, a_step)))
             for total, vector in zip(row, b_row, strict=True):
-                args = (number, vector, builder.load(total))
-                builder.store(call(builder, f"llvm.fmuladd.{SUFFIX}", FLOAT_LANES, *args), total)
+                builder.store(multiply_add(builder, number, vector, builder.load(total)), total)
 
     for row, c_start in zip(sums, c_starts(), strict=True):
         for j, count in enumerate(counts):
             emit_store(builder, at(c_start, j * LANES), count, builder.load(row[j]))
+
+
+def run_tiles_with(multiply_add: Callable[..., Any]) -> Any:
+    """The body of `multiply`, on the instruction that `multiply_add(builder, a, b, total)` emits."""
+    size = types.int64
+    kinds = size, size, size, FLOATS, INDICES, INDICES, FLOATS, size, FLOATS, INDICES, FLOATS, types.boolean
+    best_tile = primitive(size, *kinds)(lambda *args: _emit_best_tile(multiply_add, *args))
+
+    @inline
+    def run_tiles(
+        rows: int,
+        columns: int,
+        depth: int,
+        a: Floats,
+        a_rows: Indices,
+        a_steps: Indices,
+        b: Floats,
+        b_step: int,
+        c: Floats,
+        c_rows: Indices,
+        bias: Floats,
+        accumulate: bool,
+    ) -> None:
+        row = 0
+        while row < rows:
+            left = 4 if rows - row == 8 and 2 * columns > COLUMNS else rows - row  # 4 + 4 rows beat 6 + 2
+            row += best_tile(
+                left, columns, depth, a, a_rows + row, a_steps, b, b_step, c, c_rows + row, bias, accumulate
+            )
+
+    return run_tiles
+
+
+_run_tiles = run_tiles_with(lambda builder, *args: call(builder, f"llvm.fmuladd.{SUFFIX}", FLOAT_LANES, *args))
 
 
 @routine
@@ -114,7 +146,4 @@ def multiply(
 
     The rows of B must be readable in whole vectors. What lies beyond `columns` is never stored.
     """
-    row = 0
-    while row < rows:
-        left = 4 if rows - row == 8 and 2 * columns > COLUMNS else rows - row  # 4 + 4 rows beat 6 + 2
-        row += _best_tile(left, columns, depth, a, a_rows + row, a_steps, b, b_step, c, c_rows + row, bias, accumulate)
+    _run_tiles(rows, columns, depth, a, a_rows, a_steps, b, b_step, c, c_rows, bias, accumulate)

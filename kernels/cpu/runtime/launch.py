@@ -10,17 +10,15 @@ _double(tasks_for(x.size), x, y, x.size)
 """
 
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any, NamedTuple
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from ... import host
-from .compiling import OPTIONS, compile_entry, inline
+from .compiling import START, Unit, compile_entry, declare, inline
+from .lowering import Module
 from .machine import TASK_FUNCTION
 from .memory import empty
 from .pointers import FLOATS, INDEX, INDICES, Floats, argument_types, call
@@ -61,12 +59,12 @@ def tasks_for(work: int, most: int = 1 << 30) -> int:
 
 def kernel(body: Callable[..., None]) -> Callable[..., None]:
     """Turn `body(task, *args)` into `launch(tasks, *args, scratch=0)`, which is compiled at its first call."""
-    entry = None
+    unit = declare(body, _define_entry)
+    entries: dict[str, Callable[..., None]] = {}  # by the precision of products
 
     def launch(tasks: int, *args: Any, scratch: int = 0) -> None:
-        nonlocal entry
-        if entry is None:
-            entry = _compile(body, len(args))
+        if (entry := entries.get(precision := host.precision)) is None:
+            entry = entries[precision] = _compile(unit, len(args), precision)
         pool = SERIAL if tasks == 1 else get_pool(host.threads)
         if scratch:
             scratch += -scratch % 32  # no two threads write to one cache line
@@ -77,42 +75,26 @@ def kernel(body: Callable[..., None]) -> Callable[..., None]:
     return launch
 
 
-start_tasks: Any = None  # each kernel's copy of `_entry` sees its own
+def _compile(unit: Unit, given: int, precision: str) -> Callable[..., None]:
+    if given != (taken := len(argument_types(unit.function)) - 1):
+        raise TypeError(f"{unit.function.__name__} takes {taken} arguments, not {given}")
+    return compile_entry(unit, precision)
 
 
-def _entry(control: Any, tasks: int, scratch: Any, scratch_size: int, args: Any) -> None:
-    start_tasks(control, tasks, scratch, scratch_size, args)
-
-
-def _compile(body: Callable[..., None], given: int) -> Any:
+def _define_entry(module: Module, body: Callable[..., None]) -> None:
+    """Put the arguments on the stack, and hand the pool a C function that reads them and calls the body."""
     task_type, *others = argument_types(body)
-    if given != len(others):
-        raise TypeError(f"{body.__name__} takes {len(others)} arguments, not {given}")
-    entry_types = [INDICES, types.int64, FLOATS, types.int64, types.Tuple(others)]
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        """Put the arguments on the stack, and hand the pool a C function that reads them and calls the body."""
-        control, tasks, scratch, scratch_size, args = values
-        dispatcher = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(body)
-        compiled = dispatcher.get_compile_result(types.void(task_type, *others))
-        context.add_linking_libs([compiled.library])
-
-        function = ir.Function(builder.module, TASK_FUNCTION, "task")
-        function.linkage = "internal"
-        inner = ir.IRBuilder(function.append_basic_block())
-        address, *task = function.args
+    def start(builder: Any, control: Any, tasks: Any, scratch: Any, scratch_size: Any, args: Any) -> None:
+        inner = module.define("task", TASK_FUNCTION.return_type, *TASK_FUNCTION.args)
+        address, *task = inner.function.args
         unpacked = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, args.type.as_pointer())))
-        arguments = [context.make_tuple(inner, task_type, task), *unpacked]
-        context.call_internal_no_propagate(inner, compiled.fndesc, compiled.signature, arguments)
+        module.call(inner, body, [module.context.make_tuple(inner, task_type, task), *unpacked])
         inner.ret_void()
 
-        addresses = [builder.ptrtoint(each, INDEX) for each in (function, cgutils.alloca_once_value(builder, args))]
+        pointers = inner.function, cgutils.alloca_once_value(builder, args)
+        addresses = [builder.ptrtoint(each, INDEX) for each in pointers]
         scratch = builder.udiv(builder.ptrtoint(scratch, INDEX), INDEX(4))
         call(builder, run_job.symbol, ir.VoidType(), control, *addresses, tasks, scratch, scratch_size)
-        return context.get_dummy_value()
 
-    @intrinsic
-    def start(context: Any, control: Any, tasks: Any, scratch: Any, scratch_size: Any, args: Any) -> Any:
-        return types.void(*entry_types), generate
-
-    return compile_entry(FunctionType(_entry.__code__, {**globals(), "start_tasks": start}), entry_types, like=body)
+    module.define_for_python(START, [INDICES, types.int64, FLOATS, types.int64, types.Tuple(others)], start)

@@ -117,17 +117,40 @@ def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 def on_stack(kind: Pointer, count: int) -> Any:
-    """A function for Numba code that gives room for `count` elements until its caller returns."""
+    """A function for Numba code that gives room for `count` elements until its caller returns.
+
+    A kernel also runs on the thread that calls it, whose stack may be 256 KB in all. Beyond 64 KB, use `allocate`.
+    """
 
     @primitive(kind)
-    def allocate(builder: Any) -> Any:
+    def reserve(builder: Any) -> Any:
         element = ir.FloatType() if kind == FLOATS else ir.IntType(kind.dtype.bitwidth)
         with builder.goto_entry_block():
             room = builder.alloca(element, count)
         room.align = 64
         return room
 
-    return allocate
+    return reserve
+
+
+@primitive(FLOATS, types.int64)
+def allocate(builder: Any, count: Any) -> Any:
+    """Room for more floats than a small thread's stack holds, until `free`. Null if there is none."""
+    return builder.bitcast(
+        call(builder, "PyMem_RawMalloc", BYTES, builder.mul(count, INDEX(4))), ir.FloatType().as_pointer()
+    )
+
+
+@primitive(types.void, FLOATS)
+def free(builder: Any, room: Any) -> None:
+    call(builder, "PyMem_RawFree", ir.VoidType(), builder.bitcast(room, BYTES))
+
+
+@primitive(FLOATS, FLOATS)
+def aligned(builder: Any, pointer: Any) -> Any:
+    """The first cache line that starts at or after `pointer`, which is at most 15 floats on."""
+    address = builder.and_(builder.add(builder.ptrtoint(pointer, INDEX), INDEX(63)), INDEX(-64))
+    return builder.inttoptr(address, pointer.type)
 
 
 @primitive(FLOATS)

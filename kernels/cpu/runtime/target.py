@@ -1,5 +1,6 @@
 """The CPU that Numba compiles for. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose another than this machine's."""
 
+import os
 import platform
 
 import llvmlite.binding
@@ -24,3 +25,10 @@ elif platform.machine().lower() in ("aarch64", "arm64"):
     NAME, LANES, REGISTERS = "NEON", 4, 32
 else:
     NAME, LANES, REGISTERS = "generic", 4, 16
+
+# Whether products can round to bfloat16. The slow emulation is for tests, and to see what rounding does to a model.
+BFLOAT16: str | None = None
+if os.environ.get("_MINIGRAD_EMULATE_BFLOAT16") == "1":
+    BFLOAT16 = "emulated"
+elif has("avx512f") and has("avx512bf16"):
+    BFLOAT16 = "native"

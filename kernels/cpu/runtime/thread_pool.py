@@ -7,18 +7,21 @@ busy neighbour cheap. Idle threads spin for about as long as Python takes betwee
 they spin they yield their core to others, so that a worker which shares one is rarely stopped in mid-task.
 
 What a task computes never depends on the thread that runs it, so results are the same from run to run.
-Numba's own pools do not worker_loop: OpenMP's is not safe across `fork`, and the plain one not across threads.
+Numba's own pools do not serve: OpenMP's is not safe across `fork`, and the plain one not across threads.
 """
 
 import atexit
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
-from .compiling import compile_entry, inline, routine
+from ... import host
+from .compiling import START, Unit, compile_entry, inline, routine
+from .lowering import Module
 from .machine import (
     atomic_add,
     atomic_read,
@@ -30,7 +33,7 @@ from .machine import (
     wake,
     yield_core,
 )
-from .pointers import INDICES, Indices, nothing
+from .pointers import Indices, argument_types, nothing
 from .target import X86
 
 # The threads share a control block of 64-bit words. Those that different threads write stand a cache line or two apart.
@@ -45,6 +48,7 @@ HALF = 1 << 32
 CALLER_ASLEEP = 1 << 40  # added to PENDING
 SPINS = 8_000 if X86 else 200_000  # some 0.2 ms
 SPINS_A_YIELD = SPINS // 32
+STACK_SIZE = 8 << 20  # bytes for each worker, whatever `threading.stack_size` is; untouched pages cost nothing
 
 
 @inline
@@ -123,6 +127,10 @@ def _worker_loop(control: Indices, thread: int) -> None:
             idle = 0
 
 
+def _define_worker(module: Module, loop: Callable[..., None]) -> None:
+    module.define_for_python(START, argument_types(loop), lambda builder, *args: module.call(builder, loop, args))
+
+
 def _python_api(name: str, result: type | None, *arguments: type) -> "ctypes._FuncPointer":
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
@@ -140,16 +148,20 @@ class ThreadPool:
         self.control = np.zeros(QUEUES + threads * LINE, np.int64)
         self.control[THREADS] = threads
         self.workers: list[threading.Thread] = []
-        if threads == 1:
-            return
-        worker_loop = compile_entry(_worker_loop, [INDICES, INDICES.dtype], like=_worker_loop)
-        for thread in range(threads):
+
+    def start(self) -> None:
+        worker_loop = compile_entry(Unit(_worker_loop, _define_worker))
+        for thread in range(self.threads):
             lock = self.control[QUEUES + thread * LINE + LOCK] = _allocate_lock()
             _acquire_lock(lock, 0)
-            if thread:
+        theirs = threading.stack_size(STACK_SIZE)
+        try:
+            for thread in range(1, self.threads):
                 worker = threading.Thread(target=worker_loop, args=(self.control, thread), name="minigrad", daemon=True)
                 worker.start()
                 self.workers.append(worker)
+        finally:
+            threading.stack_size(theirs)
 
     def stop(self) -> None:
         """End the workers. A job that is under way is finished by its caller."""
@@ -172,10 +184,14 @@ def get_pool(threads: int) -> ThreadPool:
     global _current
     pool = _current
     if pool.threads != threads:
-        with global_compiler_lock:
+        with global_compiler_lock, host.uninterrupted():
             if _current.threads != threads:
                 _current.stop()
-                _current = SERIAL if threads == 1 else ThreadPool(threads)
+                _current = SERIAL
+                if threads > 1:
+                    pool = ThreadPool(threads)
+                    pool.start()
+                    _current = pool
             pool = _current
     return pool
 

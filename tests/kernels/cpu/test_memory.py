@@ -12,10 +12,14 @@ from minigrad.kernels.cpu.runtime import memory
 @pytest.fixture(autouse=True)
 def no_blocks_yet(monkeypatch):
     monkeypatch.setattr(memory, "_blocks", {})
+    monkeypatch.setattr(memory, "_others", {})
+    monkeypatch.setattr(memory, "_until_trim", 0)
 
 
 def held():
-    return sum(block.memory.nbytes for blocks in memory._blocks.values() for block in blocks)
+    return sum(
+        block.memory.nbytes for blocks in (*memory._blocks.values(), *memory._others.values()) for block in blocks
+    )
 
 
 def test_a_block_is_reused_only_when_no_view_of_it_is_left():
@@ -69,3 +73,42 @@ def test_attention_needs_memory_in_proportion_to_the_length(rng):
         return held()
 
     assert 0 < needed(2048) <= 4.5 * needed(512)
+
+
+def keep_outputs(count):
+    return [memory.empty((4096,)) for _ in range(count)]
+
+
+def predict(count):
+    learner = mg.Learner(nn.Linear(2, 64), losses.MSE(), optim.SGD(lr=0.1))
+    return learner.predict(np.ones((64 * count, 2), np.float32), batch_size=64)
+
+
+@pytest.mark.parametrize("job", [keep_outputs, predict])
+def test_the_search_for_a_block_does_not_grow_with_the_results_that_are_kept(job, monkeypatch):
+    looks, take = [0], memory._MemoryBlock.take
+
+    def counted(block, references):
+        looks[0] += 1
+        return take(block, references)
+
+    def looks_for(count):
+        looks[0] = 0
+        memory._blocks.clear()
+        memory._others.clear()
+        job(count)
+        return looks[0]
+
+    monkeypatch.setattr(memory._MemoryBlock, "take", counted)
+    assert 0 < looks_for(2000) < 4.5 * looks_for(500)
+
+
+def test_any_number_of_blocks_is_reused_and_at_last_given_back(monkeypatch):
+    keep_outputs(500)
+    before = held()
+    kept = keep_outputs(500)
+    assert held() == before and len({array.ctypes.data for array in kept}) == 500
+    del kept
+    monkeypatch.setattr(memory, "STALE", -1.0)
+    memory.empty((1 << 20,))
+    assert held() < 1.1 * (4 << 20)

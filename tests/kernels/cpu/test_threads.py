@@ -1,7 +1,10 @@
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,3 +72,28 @@ def test_denormals_are_flushed_in_kernels_and_nowhere_else():
     tiny = np.full(4, 1e-40, np.float32)
     assert not KERNELS["add"](tiny, tiny).any()
     assert (tiny + tiny).view(np.int32).all()
+
+
+SMALL_STACKS = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+import minigrad as mg
+from minigrad.kernels.cpu import KERNELS
+
+def check():
+    a = np.ones((512, 512), np.float32)  # products of this size use the most room
+    assert (KERNELS["stacked_matmul"](a.T, a) == 512).all() and (KERNELS["linear"](a[:20], a, None) == 512).all()
+
+threading.stack_size(256 * 1024)
+mg.set_num_threads(3)
+{}
+assert threading.stack_size() == 256 * 1024
+"""
+
+
+@pytest.mark.parametrize("call", ["check()", "ThreadPoolExecutor().submit(check).result()"])
+def test_kernels_work_where_new_threads_get_small_stacks(call):
+    command = [sys.executable, "-c", SMALL_STACKS.format(call)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
