@@ -102,7 +102,7 @@ def test_export_import_export(path, rng):
         (lambda x: x * 2 if len(x) > 500 else x, "other steps .* 1031"),
         (lambda x: x / min(len(x), 256), "no simple rule"),
         (lambda x: x[: len(x) // 2], "no simple rule"),
-        (lambda x: x @ x.T * np.eye(len(x)), "no simple rule"),
+        (lambda x: x @ x.T * np.eye(len(x))[::-1], "no simple rule"),
         (lambda x: x.reshape(2, 3), "does not run at other batch sizes"),
         (lambda x: x + mg.random.normal(x.shape), "random"),
         (lambda x: F.dropout(x, training=True), "random"),

@@ -98,6 +98,7 @@ def test_expression(source, rng, tmp_path):
         lambda x: x.reshape(x.shape[0], 2, 3).reshape(len(x) * 3, 2),
         lambda x: x.sum(0) / x.shape[0] + x[0] / np.sqrt(np.float32(len(x))) + x[0] * (len(x) - 1) + x[len(x) - 1],
         lambda x: (x @ x.T).ravel(),
+        lambda x: x @ x.T * np.eye(len(x)),
         lambda x: (x @ x.T).reshape(len(x), 1, len(x)),
         lambda x: np.concatenate([np.ones((len(x), 2), np.float32), x, np.zeros_like(x)], 1),
         lambda x: x * np.arange(len(x), dtype=np.float32)[:, None] + np.arange(1, 2 * len(x), 2)[:, None],

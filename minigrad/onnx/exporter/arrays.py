@@ -1,6 +1,6 @@
 """Steps that reshape, index, reduce and multiply arrays, in ONNX.
 
-They write sizes as plain numbers. `batch.py` finds out afterwards which of those follow the batch size.
+They write sizes as plain numbers. `free_sizes.py` finds out afterwards which of those follow the input's.
 """
 
 from collections.abc import Sequence

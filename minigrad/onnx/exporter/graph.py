@@ -44,6 +44,7 @@ class Graph:
     def __init__(self, paths: dict[int, str], reserved: Iterable[str]) -> None:
         self.nodes: list[OnnxNode] = []
         self.constants: dict[str, Array] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of the ops' first outputs, by name
         self.bytes_seen = 0  # in the outputs of the ops: what following the model took
         self.momenta: dict[int, float] = {}  # of the model's BatchNorms, by the id of the running mean
         self._opened: list[Any] = []  # the ops that are being written as simpler ones
@@ -129,6 +130,8 @@ class Graph:
         for slot, result in enumerate(results if isinstance(results, tuple | list) else [results]):
             if result is not None:
                 self._names[node, slot] = self.name(result)
+        if (node, 0) in self._names:
+            self.shapes[self._names[node, 0]] = y.shape
         self._opened.pop()
 
 

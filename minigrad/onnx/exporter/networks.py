@@ -14,6 +14,7 @@ from minigrad.onnx.exporter.graph import Graph, int64, lowers
 from minigrad.ops import pool
 from minigrad.ops.channels import other_axes, per_channel
 from minigrad.ops.pad import pad
+from minigrad.ops.positions import positions
 from minigrad.ops.resample import Stencil, averaging, copying, linear, resample
 from minigrad.ops.windows import Padding, Sizes
 
@@ -181,7 +182,7 @@ def _attention(graph: Graph, y: Array, q: Any, k: Any, v: Any, mask: Any, causal
     if mask is not None:
         scores = scores + mask
     if causal:
-        scores = np.where(np.tri(queries, keys, keys - queries, dtype=bool), scores, -np.inf)
+        scores = np.where(positions(k, 2, 0) <= positions(q, 2, keys - queries)[:, None], scores, -np.inf)
     if mask is None and not (causal and queries > keys):
         return F.matmul(F.softmax(scores), v)
     blind = scores.max(-1, keepdims=True) == -np.inf

@@ -1,6 +1,6 @@
 """From a model to an ONNX file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,11 @@ import minigrad
 from minigrad import random
 from minigrad.core.module import Module
 from minigrad.errors import ConfigError, InputTypeError, UnsupportedError, import_extra
-from minigrad.onnx.exporter.batch import generalize
+from minigrad.onnx.exporter.free_sizes import Size, generalize
 from minigrad.onnx.exporter.graph import IR_VERSION, OPSET, Graph, OnnxNode
 from minigrad.onnx.exporter.probing import Port, Probe, Prober
 from minigrad.records.atomic import PathLike, as_path, write_atomic
 
-BATCH = "batch"
 MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
 _SMALL = 16  # constants of up to this many numbers are merged where they are equal
 
@@ -25,6 +24,7 @@ def export(
     path: PathLike,
     *,
     batch_axes: int | Sequence[int | None] | str | None = "auto",
+    free_axes: Mapping[str, int | Sequence[int | Sequence[int] | None]] | None = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
 ) -> None:
@@ -32,7 +32,10 @@ def export(
 
     `example_input` is what `model` takes: an array, or a tuple whose arrays become the graph's inputs, in order. It
     fixes their dtypes and all sizes but the batch's. `batch_axes` has the batch axis of each array, or None for one
-    without. By default the first array has it first, and the others' are found by trial. None alone fixes every size.
+    without. By default the first array has it first, and the others' are found by trial. None alone fixes the batch.
+
+    `free_axes` names further sizes that the file leaves open, as in {"time": 1}. One number is that axis of the first
+    array, and of each other array in which it is as long. Or give an axis, several or None for each array.
     """
     onnx = import_extra("onnx", "onnx", "Exporting a model")
     if not isinstance(model, Module):
@@ -43,18 +46,21 @@ def export(
     try:
         # Spelling a step with others computes branches that are never chosen, and those may overflow.
         with random.replay(random.get_state()), np.errstate(all="ignore"):
-            prober = Prober(model, example_input, batch_axes, input_names, output_names)
-            probes, names, axes = prober.probes(), prober.names, prober.axes
-            batch_input = next(((name, axis) for name, axis in zip(names, axes, strict=True) if axis is not None), None)
-            graph = generalize([probe.graph for probe in probes], [probe.size for probe in probes], batch_input)
+            prober = Prober(model, example_input, batch_axes, free_axes, input_names, output_names)
+            probes, names, free = prober.probes(), prober.names, {}
+            for name in prober.free:
+                i, axis = prober.first_axis(name)
+                free[name] = Size(names[i], axis, tuple(probe.sizes[name] for probe in probes))
+            graph = generalize([probe.graph for probe in probes], free)
     except UnsupportedError as error:
         raise UnsupportedError(f"{type(model).__name__} cannot be exported to ONNX. {error}") from error
 
+    labels = {(i, axis): name for name, axes in prober.free.items() for i, own in enumerate(axes) for axis in own}
     inputs = [
-        Port(name, array.dtype, tuple(BATCH if i == axis else size for i, size in enumerate(array.shape)))
-        for name, array, axis in zip(names, prober.arrays, axes, strict=True)
+        Port(name, array.dtype, tuple(labels.get((i, axis), size) for axis, size in enumerate(array.shape)))
+        for i, (name, array) in enumerate(zip(names, prober.arrays, strict=True))
     ]
-    outputs = [_output(probes, i) for i in range(len(probes[0].outputs))]
+    outputs = [_output(probes, i, free) for i in range(len(probes[0].outputs))]
     every_name = [*prober.paths.values(), *names, *(port.name for port in outputs)]
     if len(set(every_name)) < len(every_name):
         raise ConfigError("The names of the inputs, the outputs and the parameters must differ: pass other names.")
@@ -70,11 +76,11 @@ def export(
     write_atomic(target, data)
 
 
-def _output(probes: Sequence[Probe], position: int) -> Port:
-    """An output with its sizes: a number where all probes agree, the batch, or else unknown."""
-    batches = tuple(probe.size for probe in probes)
+def _output(probes: Sequence[Probe], position: int, free: dict[str, Size]) -> Port:
+    """An output with its sizes: a number where all probes agree, the name of a free size, or else unknown."""
+    names: dict[Any, str] = {size.seen: name for name, size in free.items()}
     by_axis = zip(*(probe.outputs[position].shape for probe in probes), strict=True)
-    shape = tuple(sizes[0] if len(set(sizes)) == 1 else BATCH if sizes == batches else None for sizes in by_axis)
+    shape = tuple(sizes[0] if len(set(sizes)) == 1 else names.get(sizes) for sizes in by_axis)
     return probes[0].outputs[position]._replace(shape=shape)
 
 
