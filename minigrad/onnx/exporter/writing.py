@@ -97,13 +97,14 @@ def _tidied(graph: Graph, outputs: Sequence[Port], paths: set[str]) -> list[Onnx
         if needed.intersection(node.outputs):
             kept.append(node._replace(inputs=[merged.get(name, name) for name in node.inputs]))
             needed.update(kept[-1].inputs)
-    return _without_renaming(kept[::-1], len(outputs))
+    return _without_renaming(kept[::-1], {port.name for port in outputs})
 
 
-def _without_renaming(nodes: list[OnnxNode], outputs: int) -> list[OnnxNode]:
-    """The last nodes only give the outputs their names. Where it can, the node that computes one takes the name."""
+def _without_renaming(nodes: list[OnnxNode], outputs: set[str]) -> list[OnnxNode]:
+    """Some nodes only give the outputs their names. Where it can, the node that computes one takes the name."""
     computed = {name for node in nodes for name in node.outputs}
-    names = {node.inputs[0]: node.outputs[0] for node in nodes[-outputs:] if node.inputs[0] in computed}
+    naming = [node for node in nodes if node.outputs[0] in outputs]
+    names = {node.inputs[0]: node.outputs[0] for node in naming if node.inputs[0] in computed}
     renamed = [
         node._replace(inputs=[names.get(n, n) for n in node.inputs], outputs=[names.get(n, n) for n in node.outputs])
         for node in nodes
