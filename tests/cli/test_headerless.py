@@ -10,6 +10,7 @@ from minigrad import data
 from minigrad.cli import training
 from minigrad.cli.run_directory import load_run
 from minigrad.data.tables.layout import read_sheet
+from minigrad.errors import DataError
 from tests.cli.commands import refusal, succeed
 
 
@@ -46,6 +47,13 @@ def people(rng):
 )
 def test_no_row_of_data_becomes_the_header(rng, rows, target, separator):
     assert "--no-header" in refusal("train", write(rows(rng), separator), "--target", target)
+
+
+def test_a_first_row_with_a_dirty_cell_or_decimal_commas_is_not_names_in_silence():
+    with pytest.warns(UserWarning, match="could be data"):
+        data.read_table(write([["x", "about 3", 7], ["x", 4, 5], ["y", 2, 9]]))
+    with pytest.raises(DataError, match="holds values"):
+        data.read_table(write([["x", "3,5", "a"], ["x", "4,5", "b"], ["y", "2,5", "a"]], ";"))
 
 
 def test_a_cell_that_matches_the_target_does_not_displace_the_header(rng):
@@ -91,6 +99,7 @@ def test_a_header_that_was_said_not_to_be_there_is_an_error(rng):
         '  1.5   "x"  2  \r\n  3.0   "y"  4  \r\n',
         "# made by a program\n1.5e+00 x 2\n3.0e+00 y 4\n",
         "1,5;x;2\n3,0;y;4\n",
+        "1,5;x;2;\n3,0;y;4;\n",
     ],
 )
 @pytest.mark.parametrize("header", [False, True])

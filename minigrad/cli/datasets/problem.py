@@ -126,7 +126,7 @@ def _from_table(path: Path, args: argparse.Namespace) -> TrainingProblem:
     columns = [column for column in table.sheet.columns if column is not target_column and column not in ignored]
     fitted = features.fit_features(table, columns, train, declared, args.match_case)
     x = features.encode_table(table, fitted)
-    inputs = {"kind": "table", "columns": fitted, "habits": table.habits()}
+    inputs: dict[str, Any] = {"kind": "table", "columns": fitted, "habits": table.habits()}
     if args.no_header:  # a separator at the end of each line makes no column
         inputs["headerless_width"] = max(int(column.name) for column in table.sheet.columns if any(column.cells))
     parts = Part(Samples(x[train], y[train])), Part(Samples(x[held_out], y[held_out]))

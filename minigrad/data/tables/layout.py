@@ -102,6 +102,10 @@ def read_sheet(
         raise DataError(f"{path} is empty.")
     header = _find_header(head, keys) if has_header else _numbered_header(head, notes)
     _check_size(path, header, lines=max(text.count("\n"), text.count("\r")))
+    if has_header and not _matches(header, keys) and (other := _choose_separator(text, keys, False)) != separator:
+        rows_by_other = _head(text, other)  # cut at its commas, `x;1,5;2` would pass for two names
+        if suited_rows(rows_by_other) == len(rows_by_other) > 0:
+            _checked_header(path, rows_by_other[0], rows_by_other, keys, [])
     if has_header:
         header = _checked_header(path, header, head, keys, notes)
 

@@ -54,8 +54,9 @@ def chance_of_data(row: Row, others: Sequence[Row], keys: set[str]) -> str:
     repeated = {index for index, cell in filled.items() if cell in columns[index]}
     for index in words.keys() - repeated:
         known = [cell for cell in columns[index] if not has_no_value(cell)]
-        if 2 * sum(map(is_value, known)) > len(known):  # a word above numbers is their name
-            return "no"
+        if 2 * sum(map(is_value, known)) > len(known):  # a word above numbers is their name, or a dirty cell
+            like_data = len(repeated & words.keys()) + (0 if _are_labels(values) else len(values))
+            return "maybe" if 2 * like_data > len(filled) else "no"
     if not values:
         return "yes" if 2 * len(repeated) > len(filled) else "maybe" if repeated else "no"
     if repeated & words.keys() and any(other.cells != row.cells for other in others if _shares(other, words)):

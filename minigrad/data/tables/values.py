@@ -235,6 +235,8 @@ def read_table(
     With `header=False` the columns are named "1", "2" and so on.
     """
     table = Table(path, encoding=encoding, decimal=decimal, date_order=date_order, has_header=header)
+    while not header and len(table.sheet.columns) > 1 and not any(table.sheet.columns[-1].cells):
+        table.sheet.columns.pop()  # a separator at the end of each line
     columns = {}
     for name in [column.name for column in table.sheet.columns]:
         column = table.sheet.column(name)

@@ -141,6 +141,7 @@ class SettingChanges:
 
 def _holders(path: str, item: Any) -> Iterator[tuple[str, Any]]:
     """The objects that have settings, parents first."""
+    parts: dict[Any, Any]
     if isinstance(item, Mapping | list | tuple):
         parts = dict(item) if isinstance(item, Mapping) else dict(enumerate(item))
     elif hasattr(item, "__dict__"):
