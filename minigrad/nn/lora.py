@@ -109,7 +109,7 @@ class LoRA(Wrapper):
         adapted = {each for _, inner in walk(merged) if isinstance(inner, LoRA) for each in inner.parameters().values()}
         for parameter in set(merged.parameters().values()) - adapted:
             parameter.frozen = False
-        return merged  # type: ignore[no-any-return]
+        return merged
 
     def _check(self, module: Module) -> None:
         layer = unwrapped(module)

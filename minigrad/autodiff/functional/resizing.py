@@ -36,8 +36,8 @@ def interpolate(
         size = each_axis("size", size, rank)
     sizes = resized(x.shape[2:], size, scale_factor)
     require(0 not in (*x.shape[2:], *sizes), "interpolate", "at least one entry along each spatial axis", x=x)
-    factors = None if recompute_scale_factor else scale_factor
-    return ops.resample(x, stencils(x.shape[2:], sizes, factors, mode, bool(align_corners)))
+    exact = None if recompute_scale_factor else scale_factor
+    return ops.resample(x, stencils(x.shape[2:], sizes, exact, mode, bool(align_corners)))
 
 
 def resized(inputs: Sizes, size: Any, scale_factor: Any) -> Sizes:

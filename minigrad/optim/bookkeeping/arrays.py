@@ -17,8 +17,8 @@ class ArrayModel(Module):
     """Has a Parameter for each array of a dict, at the same path. Its `data` is that very array, and no copy."""
 
     # An array may be named as these methods are, and unlike a method a property is not hidden by it.
-    update = property(lambda self: MethodType(Module.update, self))  # type: ignore[assignment]
-    parameters = property(lambda self: MethodType(Module.parameters, self))  # type: ignore[assignment]
+    update = property(lambda self: MethodType(Module.update, self))
+    parameters = property(lambda self: MethodType(Module.parameters, self))
 
 
 def as_model(arrays: Any, grads: Any, known: Module | None) -> Module:
