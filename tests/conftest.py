@@ -13,7 +13,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 BACKENDS = os.environ.get("MINIGRAD_TEST_BACKENDS", "numpy,cpu").split(",")
-OPTIONAL = {"PIL", "matplotlib", "ml_dtypes", "mpi4py", "onnx", "onnxruntime", "safetensors", "sklearn", "torch"}
+OPTIONAL = {
+    "PIL",
+    "matplotlib",
+    "ml_dtypes",
+    "mpi4py",
+    "onnx",
+    "onnxruntime",
+    "safetensors",
+    "scipy",
+    "sklearn",
+    "torch",
+}
 
 
 class File(pytest.Module):

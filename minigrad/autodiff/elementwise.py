@@ -12,7 +12,7 @@ from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import as_features, beside, is_float, xp
 from minigrad.core.operand import Operand
 from minigrad.core.parameter import operand
-from minigrad.core.trees import leaves
+from minigrad.core.trees import leaves, map_leaves
 from minigrad.errors import InputTypeError
 from minigrad.ops import activations, arithmetic
 from minigrad.ops import complex as complex_ops
@@ -46,9 +46,8 @@ for _ufunc, _op in arithmetic.UFUNCS.items():
     OVERRIDES[_ufunc] = _op if _ufunc.nin == 1 else _on_operands(_op)
     if _ufunc.nin == 2:
         OVERRIDES[_ufunc.outer] = partial(_outer, _ufunc)
-OVERRIDES.update(
-    {new: OVERRIDES[old] for new, old in [(np.fabs, np.abs), (np.radians, np.deg2rad), (np.degrees, np.rad2deg)]}
-)
+OVERRIDES.update({new: OVERRIDES[old] for new, old in [(np.radians, np.deg2rad), (np.degrees, np.rad2deg)]})
+OVERRIDES[np.fabs] = lambda x: abs(x if is_float(x) else x * 1.0)
 OVERRIDES[np.fix] = OVERRIDES[np.trunc]
 
 OVERRIDES[np.tanh] = lambda x: (activations.tanh if x.dtype.kind == "f" else arithmetic.UFUNCS[np.tanh])(x)
@@ -97,9 +96,30 @@ def where(condition: Any, *choices: Any) -> Any:
     return arithmetic.where(condition if condition.dtype == bool else condition != 0, a, b)
 
 
+@override(np.ufunc)
+def _with_settings(function: Any, *inputs: Any, where: Any = True, dtype: DTypeLike | None = None) -> Any:
+    """A ufunc's `dtype` and `where`. An entry that is left out is 0. It is computed from NaN, which never warns."""
+    if dtype is not None:
+        inputs = tuple(astype(array_like(x, *inputs), dtype) for x in inputs)
+    if where is True:
+        return function(*inputs)
+    mask = astype(beside(array_like(where, *inputs), next(x for x in (*inputs, where) if isinstance(x, Operand))), bool)
+    inputs = tuple(x if np.isscalar(x) else array_like(x, mask) for x in inputs)
+    masked = [x if np.isscalar(x) else np.where(mask, x, x.dtype.type(np.nan if is_float(x) else 1)) for x in inputs]
+    return map_leaves(lambda y: np.where(mask, y, y.dtype.type(0)), function(*masked))
+
+
 @override(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    return arithmetic.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    given = array_like(a, a_min, a_max, min, max), min if a_min is None else a_min, max if a_max is None else a_max
+    return arithmetic.clip(*[array_like(each, *given) if type(each) in _LISTS else each for each in given])
+
+
+@override(np.real_if_close)
+def _real_if_close(a: Any, tol: float = 100) -> Any:
+    if not is_complex(a):
+        return a
+    return a.real if (abs(a.imag) < (tol * np.finfo(a.real.dtype).eps if tol > 1 else tol)).all() else a
 
 
 @override(np.copy)
@@ -116,7 +136,8 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 @override(np.float_power)
 def _float_power(a: Any, b: Any) -> Any:
-    return astype(array_like(a, b), np.float64) ** b
+    a = array_like(a, b)
+    return astype(a, np.result_type(a.dtype, np.float64)) ** b
 
 
 @override(np.divmod)
@@ -124,23 +145,12 @@ def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
     return np.floor_divide(a, b), np.remainder(a, b)
 
 
-@override(np.sinc)
-def _sinc(x: Any) -> Any:
-    angle = np.pi * where(x == 0, 1, x)
-    return where(x == 0, 1, np.sin(angle) / angle)
-
-
-@override(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
-    x = array_like(x, p)
-    y = np.zeros_like(x)
-    for coefficient in array_like(p, x):
-        y = y * x + coefficient
-    return y
-
-
 @override(np.nan_to_num)
 def _nan_to_num(x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if is_complex(x):
+        return _nan_to_num(x.real, copy, nan, posinf, neginf) + 1j * _nan_to_num(x.imag, copy, nan, posinf, neginf)
+    if not is_float(x):
+        return x
     largest = float(np.finfo(x.dtype).max)
     x = where(x == np.inf, largest if posinf is None else posinf, where(np.isnan(x), nan, x))
     return where(x == -np.inf, -largest if neginf is None else neginf, x)

@@ -1,9 +1,10 @@
-"""Matrix products, `einsum` and `numpy.linalg` on Tensors. Every product comes down to the one op `matmul`."""
+"""Matrix products and `einsum` on Tensors. Every product comes down to the one op `matmul`."""
 
 import functools
 from collections import Counter
 from itertools import combinations
 from math import prod
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,12 @@ from minigrad.autodiff.indexing import diagonal
 from minigrad.autodiff.overrides import OVERRIDES, override
 from minigrad.autodiff.reductions import total
 from minigrad.autodiff.shapes import broadcast_to, expand_dims, reshape, stack, transpose
-from minigrad.errors import ConfigError, ShapeError, UnsupportedError
+from minigrad.errors import ConfigError, ShapeError
 from minigrad.ops import matrices as ops
 from minigrad.ops.complex import conj
 
-OVERRIDES.update({np.linalg.inv: ops.inverse, np.linalg.det: ops.determinant, np.linalg.cholesky: ops.cholesky})
 
-
-def _alike(a: Any, b: Any) -> tuple[Any, Any]:
+def alike(a: Any, b: Any) -> tuple[Any, Any]:
     """Two operands with one dtype."""
     a, b = array_like(a, b), array_like(b, a)
     if a.dtype == b.dtype:
@@ -33,7 +32,7 @@ def _alike(a: Any, b: Any) -> tuple[Any, Any]:
 @override(np.matmul, np.linalg.matmul)
 def matmul(a: Any, b: Any) -> Any:
     """`a @ b`, by the backend's own kernel even where both are plain arrays."""
-    a, b = _alike(a, b)
+    a, b = alike(a, b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2:][0]:
         raise ShapeError(f"matmul cannot multiply shape {a.shape} by shape {b.shape}: the inner sizes must be equal.")
     if b.ndim == 1:
@@ -43,7 +42,7 @@ def matmul(a: Any, b: Any) -> Any:
 
 @override(np.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    a, b = _alike(a, b)
+    a, b = alike(a, b)
     of_a, of_b = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int | np.integer) else axes
     of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
     if [a.shape[i] for i in of_a] != [b.shape[i] for i in of_b]:
@@ -55,7 +54,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 @override(np.dot)
 def _dot(a: Any, b: Any) -> Any:
-    a, b = _alike(a, b)
+    a, b = alike(a, b)
     if not a.ndim or not b.ndim:
         return a * b
     return matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
@@ -63,26 +62,40 @@ def _dot(a: Any, b: Any) -> Any:
 
 @override(np.kron)
 def _kron(a: Any, b: Any) -> Any:
-    a, b = _alike(a, b)
+    a, b = alike(a, b)
     rank = max(a.ndim, b.ndim)
     left, right = (1,) * (rank - a.ndim) + a.shape, (1,) * (rank - b.ndim) + b.shape
     blocks = reshape(a, [n for size in left for n in (size, 1)]) * reshape(b, [n for size in right for n in (1, size)])
-    return reshape(blocks, np.multiply(left, right))
+    return reshape(blocks, [m * n for m, n in zip(left, right, strict=True)])
 
 
 @override(np.cross)
-def _cross(a: Any, b: Any) -> Any:
-    a, b = _alike(a, b)
-    if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
-        raise ShapeError(f"np.cross needs 3 numbers on the last axis, but got shapes {a.shape} and {b.shape}.")
-    return stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in [(1, 2), (2, 0), (0, 1)]], -1)
+def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis, axis, axis)
+    a, b = alike(a, b)
+    a, b = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise ShapeError(f"np.cross needs vectors of 3 numbers, but got {a.shape[-1]} and {b.shape[-1]}.")
+    return stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in [(1, 2), (2, 0), (0, 1)]], axisc)
 
 
-OVERRIDES[np.inner] = lambda a, b: _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b
+@override(np.vecdot, np.linalg.vecdot)
+def _vecdot(a: Any, b: Any, *, axis: int = -1) -> Any:
+    a, b = (np.moveaxis(each, axis, -1) for each in alike(a, b))
+    if a.shape[-1] != b.shape[-1]:
+        raise ShapeError(f"np.vecdot needs vectors of one length, but got {a.shape[-1]} and {b.shape[-1]}.")
+    return total(conj(a) * b, -1, a.dtype)
+
+
+if hasattr(np, "matvec"):  # new in NumPy 2.2
+    OVERRIDES[np.matvec] = lambda a, b: matmul(a, np.expand_dims(b, -1))[..., 0]
+    OVERRIDES[np.vecmat] = lambda a, b: matmul(conj(np.expand_dims(a, -2)), b)[..., 0, :]
+
+OVERRIDES[np.linalg.cross] = lambda a, b, *, axis=-1: _cross(a, b, axis=axis)
+OVERRIDES[np.inner] = lambda a, b: _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else _dot(a, b)
 OVERRIDES[np.outer] = lambda a, b: np.multiply(np.reshape(a, (-1, 1)), np.ravel(b))
 OVERRIDES[np.vdot] = lambda a, b: matmul(conj(np.ravel(a)), np.ravel(b))
-OVERRIDES[np.vecdot] = lambda a, b, axis=-1: total(conj(np.moveaxis(a, axis, -1)) * np.moveaxis(b, axis, -1), -1)
-OVERRIDES.update({getattr(np.linalg, name): OVERRIDES[getattr(np, name)] for name in ("outer", "vecdot", "tensordot")})
+OVERRIDES.update({np.linalg.outer: OVERRIDES[np.outer], np.linalg.tensordot: _tensordot})
 OVERRIDES[np.linalg.multi_dot] = lambda arrays: functools.reduce(matmul, arrays)
 
 
@@ -98,18 +111,7 @@ def _matrix_power(a: Any, n: int) -> Any:
     return matmul(half, a) if n % 2 else half
 
 
-class SignAndLog(NamedTuple):
-    sign: Any
-    logabsdet: Any
-
-
-OVERRIDES[np.linalg.slogdet] = lambda a: SignAndLog(*ops.log_determinant(a))
-
-
-@override(np.linalg.solve)
-def _solve_for(a: Any, b: Any) -> Any:
-    a, b = _alike(a, b)
-    return ops.solve(a, expand_dims(b, 1))[..., 0] if b.ndim == 1 else ops.solve(a, b)
+_LETTERS = ascii_uppercase + ascii_lowercase
 
 
 class _Term(NamedTuple):
@@ -118,11 +120,13 @@ class _Term(NamedTuple):
 
 
 @override(np.einsum)
-def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
+def einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = None) -> Any:
     """`np.einsum` as matrix products: two operands at a time, those with the smallest result first."""
     if not isinstance(subscripts, str):
-        raise UnsupportedError('On the tape, numpy.einsum takes its subscripts as a string, such as "ij,jk->ik".')
-    terms, output = _parse(subscripts, [array_like(a, *operands) for a in operands])
+        subscripts, operands = _spelled(subscripts, *operands)
+    arrays = [array_like(a, *operands) for a in operands]
+    dtype = np.result_type(*(a.dtype for a in arrays)) if dtype is None else dtype
+    terms, output = _parse(subscripts, [a if a.dtype == dtype else astype(a, dtype) for a in arrays])
     sizes: dict[Any, int] = {}
     for array, labels in terms:
         for label, size in zip(labels, array.shape, strict=True):
@@ -144,6 +148,18 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
         terms[i] = _contract(terms[i], terms[j], kept((i, j)))
         del terms[j]
     return transpose(terms[0].array, [terms[0].labels.index(label) for label in output])
+
+
+def _spelled(*args: Any) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and operands of the form einsum(a, [0, 1], b, [1, 2], [0, 2])."""
+
+    def letters(axes: Any) -> str:
+        if not all(axis is ... or axis in range(len(_LETTERS)) for axis in axes):
+            raise ConfigError(f"einsum numbers its axes from 0 to {len(_LETTERS) - 1}, but got {axes!r}.")
+        return "".join("..." if axis is ... else _LETTERS[axis] for axis in axes)
+
+    output = f"->{letters(args[-1])}" if len(args) % 2 else ""
+    return ",".join(map(letters, args[1::2])) + output, args[:-1:2]
 
 
 def _parse(subscripts: str, arrays: list[Any]) -> tuple[list[_Term], list[Any]]:

@@ -1,4 +1,4 @@
-"""NumPy's reductions, running totals and orderings on Tensors."""
+"""NumPy's reductions and running totals on Tensors."""
 
 from math import prod
 from typing import Any
@@ -6,230 +6,159 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from minigrad.autodiff.elementwise import array_like, astype, floats, stop_gradient, where
-from minigrad.autodiff.graph import value
-from minigrad.autodiff.indexing import getitem, take_along_axis
+from minigrad.autodiff import elementwise
+from minigrad.autodiff.elementwise import array_like, astype, floats
 from minigrad.autodiff.overrides import OVERRIDES, override
 from minigrad.autodiff.recording import Function
 from minigrad.autodiff.shapes import broadcast_to, concatenate, reshape
-from minigrad.backend.arrays import xp
-from minigrad.core.trees import map_leaves
-from minigrad.errors import UnsupportedError
+from minigrad.backend.arrays import beside, is_float
+from minigrad.errors import ConfigError
 from minigrad.ops import reductions as ops
+from minigrad.ops.complex import is_complex
 from minigrad.ops.op import Op
 
 
 def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
-    """NumPy's `axis` argument as a tuple of axes counted from 0."""
-    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    """NumPy's `axis` argument as a tuple of axes counted from 0. One number by itself passes for a vector."""
+    is_all = axis is None or (not a.ndim and axis in (0, -1))
+    return tuple(range(a.ndim)) if is_all else normalize_axis_tuple(axis, a.ndim)
 
 
-def _dropped(y: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+def dropped(y: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    """The result of a reduction without the axes that it kept, unless they are wanted."""
     return y if keepdims else reshape(y, tuple(size for axis, size in enumerate(y.shape) if axis not in axes))
 
 
-def _exact(name: str, function: Function) -> Op:
+def exact(name: str, function: Function) -> Op:
     """An op whose answer is truths or positions, which have no gradient."""
     return Op(function, name, differentiable=False)
 
 
-def _reduction(kept: Function, ufunc: Any, *functions: Any) -> Function:
+def _mask(where: Any, a: Any) -> Any:
+    return broadcast_to(astype(beside(array_like(where, a), a), bool), a.shape)
+
+
+def _reduction(kept: Op, ufunc: Any, *functions: Any) -> Function:
     """Give a reduction that keeps its axes NumPy's signature, and put it in place of `functions` and `ufunc.reduce`."""
 
     @override(*functions)
-    def reduce(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
+    def reduce(
+        a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
         axes = axes_of(a, axis)
         a = a if dtype is None else astype(a, dtype)
-        if initial is not None and a.size == 0:
-            return np.full_like(_dropped(value(a).sum(axes, keepdims=True), axes, keepdims), initial, a.dtype)
-        y = _dropped(kept(a, axes), axes, keepdims)
-        y = y if initial is None else ufunc(y, initial)
+        neutral = initial if ufunc.identity is None else bool(ufunc.identity) if a.dtype == bool else ufunc.identity
+        if where is not True:
+            if neutral is None:
+                raise ConfigError(f"A {ufunc.__name__} with `where` needs `initial`, for when nothing is left.")
+            a = elementwise.where(_mask(where, a), a, neutral)
+        if neutral is not None and a.size == 0 and kept.differentiable:
+            y = ops.total(a, axes) + neutral
+        else:
+            y = kept(a, axes)
+        y = dropped(y, axes, keepdims)
+        y = y if initial is None else ufunc(y, y.dtype.type(initial))
         return y if dtype is None else astype(y, dtype)
 
-    if ufunc is not None:
-        OVERRIDES[ufunc.reduce] = lambda a, axis=0, **settings: reduce(a, axis, **settings)
+    OVERRIDES[ufunc.reduce] = lambda a, axis=0, *args, **settings: reduce(a, axis, *args, **settings)
     return reduce
 
 
 total = _reduction(ops.total, np.add, np.sum)
-mean = _reduction(ops.mean, None, np.mean)
 largest = _reduction(ops.largest, np.maximum, np.max, np.amax)
 smallest = _reduction(ops.smallest, np.minimum, np.min, np.amin)
 _reduction(ops.product, np.multiply, np.prod)
-_reduction(_exact("all", lambda x, axes: x.all(axes, keepdims=True)), np.logical_and, np.all)
-_reduction(_exact("any", lambda x, axes: x.any(axes, keepdims=True)), np.logical_or, np.any)
-
-_argsort = _exact("argsort", lambda x, axis: xp(x).argsort(x, axis, kind="stable"))
-_nonzero = _exact("nonzero", lambda x: x.nonzero())
-
-
-def _running(along: Function, ufunc: Any, function: Any) -> None:
-    @override(function)
-    def accumulate(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-        a = a if dtype is None else astype(a, dtype)
-        y = along(reshape(a, -1), 0) if axis is None else along(a, normalize_axis_index(axis, a.ndim))
-        return y if dtype is None else astype(y, dtype)
-
-    OVERRIDES[ufunc.accumulate] = lambda a, axis=0, dtype=None: accumulate(a, axis, dtype)
-
-
-_running(ops.cumsum, np.add, np.cumsum)
-_running(ops.cumprod, np.multiply, np.cumprod)
-
-
-def _position(name: str) -> Function:
-    along = _exact(name, lambda x, axis: getattr(x, name)(axis, keepdims=True))
-
-    def find(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
-        if axis is None:
-            return reshape(along(reshape(a, -1), 0), (1,) * a.ndim if keepdims else ())
-        axis = normalize_axis_index(axis, a.ndim)
-        return _dropped(along(a, axis), (axis,), keepdims)
-
-    return find
-
-
-OVERRIDES.update({np.argmax: _position("argmax"), np.argmin: _position("argmin"), np.nonzero: _nonzero})
-
-
-def squared(x: Any) -> Any:
-    """|x|², without the corner that `abs` has at zero."""
-    return np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
-
-
-@override(np.var)
-def _var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    a = a if dtype is None else astype(a, dtype)
-    count = prod(a.shape[i] for i in axes_of(a, axis))
-    return total(squared(a - mean(a, axis, keepdims=True)), axis, keepdims=keepdims) / (count - ddof)
-
-
-@override(np.std)
-def _std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    return ops.root(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims), 2)
-
-
-@override(np.average)
-def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
-    if weights is None:
-        return mean(a, axis, keepdims=keepdims)
-    if np.shape(weights) != a.shape:
-        along = normalize_axis_index(axis, a.ndim)
-        weights = np.broadcast_to(np.reshape(weights, [-1 if i == along else 1 for i in range(a.ndim)]), a.shape)
-    return total(a * weights, axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
-
-
-@override(np.ptp)
-def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return largest(a, axis, keepdims=keepdims) - smallest(a, axis, keepdims=keepdims)
-
-
-@override(np.count_nonzero)
-def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return total(a != 0, axis, keepdims=keepdims)
-
-
-@override(np.nansum)
-def _nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return total(where(np.isnan(a), 0, a), axis, keepdims=keepdims)
-
-
-@override(np.nanmean)
-def _nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _nansum(a, axis, keepdims=keepdims) / total(~np.isnan(a), axis, a.dtype, keepdims=keepdims)
-
-
-def _passing_over_nan(extreme: Function, loser: float) -> Function:
-    def find(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-        missing = np.isnan(a)
-        y = extreme(where(missing, loser, a), axis, keepdims=keepdims)
-        return where(missing.all(axis, keepdims=keepdims), np.nan, y)
-
-    return find
-
-
-OVERRIDES.update({np.nanmax: _passing_over_nan(largest, -np.inf), np.nanmin: _passing_over_nan(smallest, np.inf)})
-OVERRIDES[np.logaddexp.reduce] = lambda a, axis=0, keepdims=False: logsumexp(a, axis, keepdims)
+_reduction(exact("all", lambda x, axes: x.all(axes, keepdims=True)), np.logical_and, np.all)
+_reduction(exact("any", lambda x, axes: x.any(axes, keepdims=True)), np.logical_or, np.any)
+_reduction(ops.logsumexp, np.logaddexp)
 
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """log Σ exp x, which does not overflow."""
-    x = floats(x)
-    peak = stop_gradient(largest(x, axis, keepdims=True, initial=None if x.size else -np.inf))
-    peak = where(np.isfinite(peak), peak, 0)
-    sums = total(np.exp(x - peak), axis, keepdims=True)
-    return _dropped(where(sums == 0, -np.inf, np.log(where(sums == 0, 1, sums)) + peak), axes_of(x, axis), keepdims)
+    return OVERRIDES[np.logaddexp.reduce](floats(x), axis, keepdims=keepdims)
 
 
-@override(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    axes = axes_of(x, axis)
-    if ord is None or (ord == "fro" and len(axes) == 2):
-        return _vector_norm(x, axis=axes, keepdims=keepdims)
-    if len(axes) == 1 and not isinstance(ord, str):
-        return _vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
-    if len(axes) != 2 or ord not in (1, -1, np.inf, -np.inf):
-        raise UnsupportedError(
-            f"numpy.linalg.norm has no derivative on the tape for ord={ord!r} over {len(axes)} axes."
-        )
-    summed, compared = axes if abs(ord) == 1 else axes[::-1]
-    extreme = largest if ord > 0 else smallest
-    return _dropped(extreme(total(abs(x), summed, keepdims=True), compared, keepdims=True), axes, keepdims)
-
-
-@override(np.linalg.vector_norm)
-def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
-    if abs(ord) == np.inf:
-        return (largest if ord > 0 else smallest)(abs(x), axis, keepdims=keepdims)
-    if ord in (0, 1):
-        return total(abs(x) if ord else abs(np.sign(abs(x))), axis, keepdims=keepdims)
-    return ops.root(total(squared(x) if ord == 2 else abs(x) ** ord, axis, keepdims=keepdims), ord)
-
-
-@override(np.argsort)
-def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
-    return _argsort(reshape(a, -1), 0) if axis is None else _argsort(a, normalize_axis_index(axis, a.ndim))
-
-
-@override(np.sort)
-def _sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
-    return take_along_axis(a, argsort(a, axis), axis)
-
-
-@override(np.median)
-def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+@override(np.mean)
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     axes = axes_of(a, axis)
-    moved = np.moveaxis(a, axes, range(len(axes)))
-    ordered = _sort(reshape(moved, (prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :])), 0)
-    y = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
-    y = where(np.isnan(ordered[-1]), np.nan, y)  # NaN sorts last
-    return np.expand_dims(y, axes) if keepdims else y
+    a = a if dtype is None else astype(a, dtype)
+    if where is True:
+        y = dropped(ops.mean(a, axes), axes, keepdims)
+    else:
+        y = _per_entry(total(a, axes, keepdims=keepdims, where=where), total(_mask(where, a), axes, keepdims=keepdims))
+    return y if dtype is None else astype(y, dtype)
 
 
-@override(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    axis = normalize_axis_index(axis, a.ndim)
-    before, edge = (slice(None),) * axis, (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-    parts = [array_like(part, a) for part in (prepend, a, append) if part is not None]
-    if n and len(parts) > 1:
-        a = concatenate([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
-    for _ in range(n):
-        a = getitem(a, (*before, slice(1, None))) - getitem(a, (*before, slice(-1)))
-    return a
+def _per_entry(sums: Any, counts: Any) -> Any:
+    return sums / (astype(counts, sums.dtype) if is_float(sums) else counts)
 
 
-def _on_values(function: Any) -> Function:
-    """For a question whose answer has no gradient."""
-    ask = _exact(function.__name__, lambda settings, *args: function(*args, **settings))
-    return lambda *args, **settings: ask(map_leaves(value, settings), *args)
+def squared(x: Any) -> Any:
+    """|x|², without the corner that `abs` has at zero."""
+    return np.square(x.real) + np.square(x.imag) if is_complex(x) else np.square(x)
 
 
-for _function in (np.isclose, np.allclose, np.array_equal, np.isin, np.searchsorted, np.digitize, np.argwhere):
-    OVERRIDES[_function] = _on_values(_function)
-OVERRIDES.update({np.flatnonzero: lambda a: _nonzero(reshape(a, -1))[0], np.argpartition: _on_values(np.argpartition)})
-OVERRIDES.update({np.isposinf: lambda x: x == np.inf, np.isneginf: lambda x: x == -np.inf})
-OVERRIDES.update(
-    {np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim, np.iscomplexobj: lambda x: x.dtype.kind == "c"}
-)
-OVERRIDES[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
-OVERRIDES[np.result_type] = lambda *operands: np.result_type(*map(value, operands))
+@override(np.var)
+def _var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: float | None = None,
+) -> Any:
+    axes, ddof = axes_of(a, axis), ddof if correction is None else correction
+    a = a if dtype is None else astype(a, dtype)
+    deviations = a - (OVERRIDES[np.mean](a, axes, keepdims=True, where=where) if mean is None else mean)
+    if where is True:
+        count = float(max(prod(a.shape[i] for i in axes) - ddof, 0))
+        return total(squared(deviations), axes, dtype, keepdims=keepdims) / count
+    mask = _mask(where, a)
+    sums = total(squared(elementwise.where(mask, deviations, 0)), axes, dtype, keepdims=keepdims)
+    return _per_entry(sums, np.maximum(total(mask, axes, keepdims=keepdims) - ddof, 0))
+
+
+OVERRIDES[np.std] = lambda *args, **settings: ops.root(_var(*args, **settings), 2)
+
+
+def _running(along: Function, ufunc: Any, function: Any, standard_name: str) -> None:
+    @override(function)
+    def accumulate(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+        a = a if dtype is None else astype(a, dtype)
+        a = reshape(a, -1) if axis is None or not a.ndim else a
+        y = along(a, normalize_axis_index(axis or 0, a.ndim))
+        return y if dtype is None else astype(y, dtype)
+
+    def standard(x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Any:
+        if axis is None and x.ndim > 1:
+            raise ConfigError(f"np.{standard_name} needs an `axis` for shape {x.shape}.")
+        y, axis = accumulate(x, axis, dtype), axis or 0
+        edge = [1 if i == axis % y.ndim else size for i, size in enumerate(y.shape)]
+        return concatenate([np.full_like(y, ufunc.identity, shape=edge), y], axis) if include_initial else y
+
+    OVERRIDES[ufunc.accumulate] = lambda a, axis=0, dtype=None: accumulate(a, axis, dtype)
+    if hasattr(np, standard_name):  # new in NumPy 2.1
+        OVERRIDES[getattr(np, standard_name)] = standard
+
+
+_running(ops.cumsum, np.add, np.cumsum, "cumulative_sum")
+_running(ops.cumprod, np.multiply, np.cumprod, "cumulative_prod")
+
+
+def _position(name: str) -> Function:
+    along = exact(name, lambda x, axis: getattr(x, name)(axis, keepdims=True))
+
+    def find(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        if axis is None or not axes_of(a, axis):
+            return reshape(along(reshape(a, -1), 0), (1,) * a.ndim if keepdims else ())
+        axis = normalize_axis_index(axis, a.ndim)
+        return dropped(along(a, axis), (axis,), keepdims)
+
+    return find
+
+
+OVERRIDES.update({np.argmax: _position("argmax"), np.argmin: _position("argmin")})
+OVERRIDES[np.nonzero] = exact("nonzero", lambda x: x.nonzero())

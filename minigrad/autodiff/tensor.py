@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autodiff.counterparts import advice
 from minigrad.autodiff.graph import DIFFERENTIATED, FOLLOWED, LEAF, Node, accumulate, as_array, backpropagate, strict
 from minigrad.autodiff.overrides import OVERRIDES, run_override
 from minigrad.backend.arrays import Array, as_features, is_float, on_gpu, to_numpy, xp
@@ -116,10 +117,7 @@ class Tensor(Operand):
                 "Keep such a table in a Buffer, or use functional.embedding."
             )
         if self.sources:
-            raise UnsupportedError(
-                "A Tensor cannot become a plain array: its gradient would be lost. Write np.stack, not np.array; "
-                "`a @ x`, not `a.dot(x)`; or take `.data` to leave the tape."
-            )
+            raise UnsupportedError(f"A Tensor cannot become a plain array: its gradient would be lost. {advice()}")
         return np.array(self.data, dtype, copy=copy)
 
     def item(self) -> Any:

@@ -5,11 +5,16 @@ from math import prod
 import numpy as np
 
 from minigrad.backend.arrays import Array, ArrayProxy, xp
+from minigrad.errors import MinigradError
 from minigrad.ops.arithmetic import stop_gradient, where
 from minigrad.ops.complex import conj, holomorphic, is_complex
 from minigrad.ops.linear import linear
 from minigrad.ops.op import op
 from minigrad.ops.shapes import broadcast
+
+
+class MatrixError(MinigradError, np.linalg.LinAlgError):
+    """A matrix that is singular, not square or not positive definite."""
 
 
 def adjoint(a: Array) -> Array:
@@ -64,7 +69,10 @@ matmul.flops(lambda y, a, b: 2 * y.size * a.shape[-1])
 def solve(a: Array, b: Array) -> Array:
     """y = a⁻¹ · b, with b (..., N, K)."""
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # CuPy would not broadcast them
-    return xp(a).linalg.solve(broadcast(a, stack + a.shape[-2:]), broadcast(b, stack + b.shape[-2:]))
+    try:
+        return xp(a).linalg.solve(broadcast(a, stack + a.shape[-2:]), broadcast(b, stack + b.shape[-2:]))
+    except np.linalg.LinAlgError as error:
+        raise MatrixError(f"This needs a matrix that has an inverse: {error}.") from error
 
 
 @solve.backward
@@ -150,7 +158,7 @@ def log_determinant_backward(dsign: Array, dy: Array, sign: Array, a: Array) -> 
     """da = dy · a⁻ᴴ. A complex sign turns with the imaginary part of log det a."""
     if is_complex(a):
         dy = dy + 1j * (dsign * conj(sign)).imag
-    return dy[..., None, None] * adjoint(inverse(a))
+    return dy[..., None, None] * solve(adjoint(a), eye_like(a).astype(a.dtype))
 
 
 @op

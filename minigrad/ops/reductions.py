@@ -106,8 +106,8 @@ def root(x: Array, p: float) -> Array:
 
 @root.backward
 def root_backward(dy: Array, y: Array, x: Array, p: float) -> Array:
-    """dx = dy · y / (p · x). A norm has a corner at zero, and there its gradient counts as zero, not NaN."""
-    return dy * (y / (p * (x + (x == 0))))
+    """dx = dy · y¹⁻ᵖ / p. A norm has a corner at zero, and there its gradient counts as zero, not NaN."""
+    return where(x == 0, 0, dy * (y + (x == 0)) ** (1 - p) / p)
 
 
 @op

@@ -25,6 +25,7 @@ from minigrad.autodiff.functional.dense import (
     linear,
     rms_norm,
 )
+from minigrad.autodiff.functional.matrices import cho_solve, expm, solve_triangular
 from minigrad.autodiff.functional.resizing import interpolate
 from minigrad.autodiff.functional.sequences import attention, gru, lstm, positions, rnn, with_past
 from minigrad.autodiff.functional.spatial import adaptive_avg_pool, avg_pool, conv, conv_transpose, max_pool, sum_pool
@@ -51,6 +52,7 @@ __all__ = [
     "attention",
     "avg_pool",
     "batch_norm",
+    "cho_solve",
     "conv",
     "conv_transpose",
     "dropout",
@@ -58,6 +60,7 @@ __all__ = [
     "elu",
     "embedding",
     "erf",
+    "expm",
     "gather",
     "gelu",
     "glu",
@@ -91,6 +94,7 @@ __all__ = [
     "silu",
     "softmax",
     "softplus",
+    "solve_triangular",
     "stop_gradient",
     "sum_pool",
     "tanh",
