@@ -117,7 +117,7 @@ def _merge_wrappers(visit: Visit) -> None:
         inner = visit.children[0]
         if inner.x is not visit.x or inner.y is not visit.y:
             break
-        visit.modules, visit.children = visit.modules + inner.modules, inner.children
+        visit.modules, visit.children, visit.trace = visit.modules + inner.modules, inner.children, inner.trace
         visit.mistakes += inner.mistakes
     for child in visit.children:
         _merge_wrappers(child)
