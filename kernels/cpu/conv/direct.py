@@ -11,7 +11,8 @@ and one for its column. So each pass is a `gathered_product`, and no im2col matr
 With a stride, an input pixel is seen by only some of the taps. Pixels that share those taps form a phase, and dx is
 one product for each phase, so that nothing is multiplied by an inserted zero.
 
-Two kinds of convolution have a faster way, in files of their own: `depthwise`, and `winograd` for 3×3.
+Two kinds of convolution have a faster way, in files of their own: `depthwise`, and `winograd` for 3×3, with
+`winograd_wide` for its largest weights.
 """
 
 import functools
@@ -40,7 +41,7 @@ from ..runtime.launch import Task, kernel, share, tasks_for
 from ..runtime.memory import Array, empty
 from ..runtime.pointers import Floats, Indices
 from ..simd.copying import clear, copy
-from . import depthwise, winograd
+from . import depthwise, winograd, winograd_wide
 from .windows import Geometry, Padding, offsets, output_size
 
 
@@ -173,6 +174,8 @@ def conv(
     channels, filters, bias = x.shape[1], len(weight), optional(bias, weight.shape[:1])
     if groups == channels == filters > 1:
         return depthwise.forward(x, weight, bias, geometry)
+    if groups == 1 and winograd_wide.suits(geometry, len(x), channels, filters):
+        return winograd_wide.forward(x, weight, bias, geometry)
     if groups == 1 and winograd.suits(geometry, len(x), channels, filters):
         return winograd.forward(x, weight, bias, geometry)
     y, plan, depth = (
@@ -195,6 +198,8 @@ def conv_backward_input(
     dy, channels, (filters, columns) = channels_last(dy, y_shape), x_shape[1], weight.shape[:2]
     if groups == channels == filters > 1:
         return depthwise.backward_input(dy, weight, geometry)
+    if groups == 1 and winograd_wide.suits(geometry, len(dy), channels, filters):
+        return winograd_wide.backward_input(dy, weight, geometry)
     if groups == 1 and winograd.suits(geometry, len(dy), channels, filters):
         return winograd.backward_input(dy, weight, geometry)
     dy_padding, phases, complete = _phases(geometry, channels, filters, groups)
@@ -218,8 +223,9 @@ def conv_backward_weight(
     dy, channels, filters = channels_last(dy, y_shape), x.shape[1], weight_shape[0]
     if groups == channels == filters > 1:
         return depthwise.backward_weight(dy, x, geometry)
-    if groups == 1 and winograd.suits(geometry, len(x), channels, filters, copies=3):
-        dweight = winograd.backward_weight(dy, x, geometry)
+    wide = winograd_wide.suits(geometry, len(x), channels, filters)
+    if groups == 1 and (wide or winograd.suits(geometry, len(x), channels, filters, copies=3)):
+        dweight = (winograd_wide if wide else winograd).backward_weight(dy, x, geometry)
         if np.isfinite(dweight).all():  # at an odd edge it can spread a NaN to taps that never saw it
             return dweight
     plan, rows, depth = _input_offsets(geometry, channels, filters, groups), prod(weight_shape[1:]), dy.size // filters

@@ -48,20 +48,25 @@ class Patches(NamedTuple):
     block: int  # patches at a time
 
 
-def suits(geometry: Geometry, batch: int, channels: int, filters: int, copies: int = 1) -> bool:
-    """Whether the method applies to this convolution and makes it faster, with so many `copies` of the planes."""
+def count_patches(geometry: Geometry) -> int:
+    """The patches of one image, or 0 where the method does not apply."""
     if (geometry.kernel, geometry.stride, geometry.dilation) != ((3, 3), (1, 1), (1, 1)):
-        return False
+        return 0
     sizes = output_size(geometry)
     patches = prod(-(-size // 2) for size in sizes)
     fits = max(map(max, geometry.padding)) <= 2 and PLANES * prod(size + 5 for size in sizes) <= LARGEST_TABLE
     filled = 4 * patches <= 1.5 * prod(sizes)  # at an odd edge, half of a patch is wasted
+    return patches if fits and filled else 0
+
+
+def suits(geometry: Geometry, batch: int, channels: int, filters: int, copies: int = 1) -> bool:
+    """Whether the method applies to this convolution and makes it faster, with so many `copies` of the planes."""
     least = copies * LEAST_PATCHES * max(1, channels * filters / CACHED_WEIGHT)
-    return fits and filled and min(channels, filters) >= LEAST_CHANNELS and batch * patches >= least
+    return min(channels, filters) >= LEAST_CHANNELS and batch * count_patches(geometry) >= least
 
 
 @functools.lru_cache(maxsize=64)
-def _patches(geometry: Geometry, channels: int, filters: int) -> Patches:
+def patches_of(geometry: Geometry, channels: int, filters: int) -> Patches:
     sizes = output_size(geometry)
     padding = tuple((before, after + size % 2) for (before, after), size in zip(geometry.padding, sizes, strict=True))
     inputs = sources(Geometry(geometry.spatial, (4, 4), (2, 2), padding, (1, 1)))
@@ -121,6 +126,17 @@ def _tap_row(taps: Floats, apart: int, left: int) -> Four:
     return _mix_taps(load(taps, left), load(taps + apart, left), load(taps + 2 * apart, left))
 
 
+@inline
+def taps_to_planes(taps: Floats, apart: int, left: int, target: Floats, plane: int) -> None:
+    """Nine vectors of a filter's taps, into the 16 planes."""
+    a, b = _tap_row(taps, apart, left), _tap_row(taps + 3 * apart, apart, left)
+    c = _tap_row(taps + 6 * apart, apart, left)
+    store_four(target, 4 * plane, _mix_taps(a[0], b[0], c[0]))
+    store_four(target + plane, 4 * plane, _mix_taps(a[1], b[1], c[1]))
+    store_four(target + 2 * plane, 4 * plane, _mix_taps(a[2], b[2], c[2]))
+    store_four(target + 3 * plane, 4 * plane, _mix_taps(a[3], b[3], c[3]))
+
+
 @kernel
 def _transform_weight(task: Task, depth: int, columns: int, turned: bool, weight: Floats, u: Floats) -> None:
     """A weight of shape (depth, 9, columns), into planes of packed panels."""
@@ -130,12 +146,7 @@ def _transform_weight(task: Task, depth: int, columns: int, turned: bool, weight
         for j in range(0, columns, LANES):
             taps, left = weight + ((9 * k + 8 * turned) * columns + j), columns - j
             target = u + ((j // COLUMNS * depth + k) * COLUMNS + j % COLUMNS)
-            a, b = _tap_row(taps, apart, left), _tap_row(taps + 3 * apart, apart, left)
-            c = _tap_row(taps + 6 * apart, apart, left)
-            store_four(target, 4 * plane, _mix_taps(a[0], b[0], c[0]))
-            store_four(target + plane, 4 * plane, _mix_taps(a[1], b[1], c[1]))
-            store_four(target + 2 * plane, 4 * plane, _mix_taps(a[2], b[2], c[2]))
-            store_four(target + 3 * plane, 4 * plane, _mix_taps(a[3], b[3], c[3]))
+            taps_to_planes(taps, apart, left, target, plane)
 
 
 @inline
@@ -169,10 +180,16 @@ def _forward(task: Task, p: Patches, batch: int, x: Floats, u: Floats, u_plane: 
                 j = min(vector, filters - LANES)
                 at = m + (i * filters + j)
                 shift = load(bias + j, LANES) if given(bias) else spread(0)
-                a, b = _output_column(at, plane), _output_column(at + plane, plane)
-                c, d = _output_column(at + 2 * plane, plane), _output_column(at + 3 * plane, plane)
-                _store_two(image + j, seen, filters, (a[0], b[0], c[0], d[0]), shift)
-                _store_two(image + j, seen + 2, filters, (a[1], b[1], c[1], d[1]), shift)
+                planes_to_outputs(at, plane, shift, image + j, seen, filters)
+
+
+@inline
+def planes_to_outputs(at: Floats, plane: int, shift: Vector, image: Floats, seen: Ints, filters: int) -> None:
+    """A vector of each plane, into the four pixels of a patch of y."""
+    a, b = _output_column(at, plane), _output_column(at + plane, plane)
+    c, d = _output_column(at + 2 * plane, plane), _output_column(at + 3 * plane, plane)
+    _store_two(image, seen, filters, (a[0], b[0], c[0], d[0]), shift)
+    _store_two(image, seen + 2, filters, (a[1], b[1], c[1], d[1]), shift)
 
 
 @inline
@@ -193,7 +210,7 @@ def _convolve(x: Array, by_tap: Array, turned: bool, bias: Array | None, geometr
     channels, _, filters = by_tap.shape
     u = empty((PLANES, -(-filters // COLUMNS) * channels * COLUMNS + 16))
     _transform_weight(tasks_for(u.size, channels), channels, filters, turned, by_tap, u)
-    p, y = _patches(geometry, channels, filters), empty_channels_last((len(x), filters, *output_size(geometry)))
+    p, y = patches_of(geometry, channels, filters), empty_channels_last((len(x), filters, *output_size(geometry)))
     _forward(_tasks(p, len(x)), p, len(x), x, u, u.shape[1], bias, y, scratch=_scratch(p))
     return y
 
@@ -215,6 +232,17 @@ def _unmix_outputs(a: Vector, b: Vector) -> Four:
     return a, a + b, a - b, 0 - b
 
 
+@inline
+def outputs_to_planes(at: Floats, seen: Ints, filters: int, target: Floats, plane: int) -> None:
+    """The gradient of `planes_to_outputs`."""
+    a = _unmix_outputs(_pixel(at, seen[0], filters), _pixel(at, seen[1], filters))
+    b = _unmix_outputs(_pixel(at, seen[2], filters), _pixel(at, seen[3], filters))
+    store_four(target, 4 * plane, _unmix_outputs(a[0], b[0]))
+    store_four(target + plane, 4 * plane, _unmix_outputs(a[1], b[1]))
+    store_four(target + 2 * plane, 4 * plane, _unmix_outputs(a[2], b[2]))
+    store_four(target + 3 * plane, 4 * plane, _unmix_outputs(a[3], b[3]))
+
+
 @kernel
 def _correlate(task: Task, p: Patches, batch: int, x: Floats, dy: Floats, parts: Floats) -> None:
     """The gradient of the transformed weight, as planes of shape (channels, filters)."""
@@ -231,12 +259,7 @@ def _correlate(task: Task, p: Patches, batch: int, x: Floats, dy: Floats, parts:
             for vector in range(0, filters, LANES):
                 j = min(vector, filters - LANES)
                 at, target = image + j, dm + (i * filters + j)
-                a = _unmix_outputs(_pixel(at, seen[0], filters), _pixel(at, seen[1], filters))
-                b = _unmix_outputs(_pixel(at, seen[2], filters), _pixel(at, seen[3], filters))
-                store_four(target, 4 * plane, _unmix_outputs(a[0], b[0]))
-                store_four(target + plane, 4 * plane, _unmix_outputs(a[1], b[1]))
-                store_four(target + 2 * plane, 4 * plane, _unmix_outputs(a[2], b[2]))
-                store_four(target + 3 * plane, 4 * plane, _unmix_outputs(a[3], b[3]))
+                outputs_to_planes(at, seen, filters, target, plane)
         for e in range(PLANES):
             left, right, sums = v + e * _plane(p, channels), dm + e * plane, du + e * channels * filters
             product(
@@ -258,6 +281,17 @@ def _store_taps(target: Floats, apart: int, du: Four) -> None:
     store(target + 2 * apart, LANES, c)
 
 
+@inline
+def planes_to_taps(at: Floats, plane: int, target: Floats, apart: int) -> None:
+    """The gradient of `taps_to_planes`."""
+    a, b = _unmix_taps(load_four(at, 4 * plane)), _unmix_taps(load_four(at + plane, 4 * plane))
+    c = _unmix_taps(load_four(at + 2 * plane, 4 * plane))
+    d = _unmix_taps(load_four(at + 3 * plane, 4 * plane))
+    _store_taps(target, apart, (a[0], b[0], c[0], d[0]))
+    _store_taps(target + 3 * apart, apart, (a[1], b[1], c[1], d[1]))
+    _store_taps(target + 6 * apart, apart, (a[2], b[2], c[2], d[2]))
+
+
 @kernel
 def _to_taps(task: Task, channels: int, filters: int, du: Floats, by_tap: Floats) -> None:
     plane = channels * filters
@@ -266,17 +300,12 @@ def _to_taps(task: Task, channels: int, filters: int, du: Floats, by_tap: Floats
         for vector in range(0, filters, LANES):
             j = min(vector, filters - LANES)
             at, target = du + (k * filters + j), by_tap + (9 * k * filters + j)
-            a, b = _unmix_taps(load_four(at, 4 * plane)), _unmix_taps(load_four(at + plane, 4 * plane))
-            c = _unmix_taps(load_four(at + 2 * plane, 4 * plane))
-            d = _unmix_taps(load_four(at + 3 * plane, 4 * plane))
-            _store_taps(target, filters, (a[0], b[0], c[0], d[0]))
-            _store_taps(target + 3 * filters, filters, (a[1], b[1], c[1], d[1]))
-            _store_taps(target + 6 * filters, filters, (a[2], b[2], c[2], d[2]))
+            planes_to_taps(at, plane, target, filters)
 
 
 def backward_weight(dy: Array, x: Array, geometry: Geometry) -> Array:
     channels, filters = x.shape[1], dy.shape[1]
-    p, by_tap = _patches(geometry, channels, filters), empty((1, 9 * channels, filters))
+    p, by_tap = patches_of(geometry, channels, filters), empty((1, 9 * channels, filters))
     most = host.threads * (2 if channels * filters <= 1 << 13 else 1)  # each task costs a copy of the planes
     parts = empty((min(_tasks(p, len(x)), most), PLANES, channels, filters))
     _correlate(len(parts), p, len(x), x, dy, parts, scratch=_scratch(p))

@@ -22,6 +22,7 @@ from .product import (
 )
 from .tile import COLUMNS, multiply
 
+LONG_SUM = 512
 _ORIGIN = np.zeros(1, np.int64)
 
 
@@ -73,7 +74,9 @@ def gathered_product(
     """C = A · B + bias for each group. `sizes` holds the rows, the columns and the depth."""
     rows, columns, depth = sizes
     threads = host.threads
-    grid = grid_for(rows, columns, depth // parts, threads if groups * parts < threads else 1, whole=False)
+    # In a long sum, A outgrows the cache. The panels of a wide block read each piece of it while it is still there.
+    wide = depth // parts >= LONG_SUM and rows * columns * (depth // parts) >= 2 * LEAST_PRODUCTS
+    grid = grid_for(rows, columns, depth // parts, threads if groups * parts < threads else 1, whole=wide)
     blocks, worthwhile = grid.tasks * groups * parts, rows * max(columns, 16) * depth * groups // LEAST_PRODUCTS
     _run(max(1, min(blocks, worthwhile, 2 * TASKS_A_THREAD * threads)), grid, depth, groups, parts, a, b, c, bias)
 
@@ -104,26 +107,17 @@ def _run(
         _fill(a.rows, top, height, a_rows)
         _fill(c.rows, top, height, c_rows)
         first, last = depth * part // parts, depth * (part + 1) // parts
-        column, step = group * grid.columns + left, even_depth(last - first)
+        left_data, step = a.data + group * a.group, even_depth(last - first)
         for k in range(first, last, step):
             steps = min(step, last - k)
             _fill(a.steps, k, steps, a_steps)
-            source, source_step = b.data + (group * b.group + k * b.step + left * b.column), b.step
-            if packing_pays(height, width, steps, b.step, b.column):
-                pack(source, b.step, b.column, steps, width, panel)
-                source, source_step = panel, COLUMNS
-            left_data, target = a.data + group * a.group, c.data + (part * c.part + column)
-            multiply(
-                height,
-                width,
-                steps,
-                left_data,
-                a_rows,
-                a_steps,
-                source,
-                source_step,
-                target,
-                c_rows,
-                moved(bias, column),
-                k > first,
-            )
+            for j in range(left, left + width, COLUMNS):
+                columns, column = min(COLUMNS, left + width - j), group * grid.columns + j
+                source, source_step = b.data + (group * b.group + k * b.step + j * b.column), b.step
+                if packing_pays(height, columns, steps, b.step, b.column):
+                    pack(source, b.step, b.column, steps, columns, panel)
+                    source, source_step = panel, COLUMNS
+                target, shift, more = c.data + (part * c.part + column), moved(bias, column), k > first
+                multiply(
+                    height, columns, steps, left_data, a_rows, a_steps, source, source_step, target, c_rows, shift, more
+                )

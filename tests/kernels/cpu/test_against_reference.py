@@ -10,6 +10,8 @@ import pytest
 import minigrad as mg
 from minigrad.kernels import host
 from minigrad.kernels.cpu import KERNELS
+from minigrad.kernels.cpu.conv import winograd_wide
+from minigrad.kernels.cpu.conv.windows import Geometry
 from minigrad.kernels.cpu.runtime import memory
 from minigrad.ops.op import OPS
 from tests.kernels.cpu.cases import CASES, reference
@@ -119,3 +121,22 @@ def test_an_array_of_the_wrong_size_or_dtype_never_leads_outside(name, monkeypat
                 assert got is NotImplemented
             elif got is not NotImplemented:
                 assert_close(got, run_reference(name, wrong), f"argument {position}")
+
+
+@pytest.mark.parametrize("name", ["conv", "conv_backward_input", "conv_backward_weight"])
+@pytest.mark.parametrize(
+    ("x_shape", "filters", "padding"),
+    [((9, 272, 4, 4), 256, ((1, 1), (1, 1))), ((6, 208, 5, 4), 336, ((0, 2), (2, 0)))],
+)
+def test_many_channels_on_small_images(name, x_shape, filters, padding, monkeypatch):
+    d, settings = Draw(filters), ((1, 1), padding, (1, 1), 1)
+    x, weight, dy = d.array(*x_shape), d.array(filters, x_shape[1], 3, 3), d.array(x_shape[0], filters, *x_shape[2:])
+    assert winograd_wide.suits(Geometry(x_shape[2:], (3, 3), *settings[:3]), len(x), x_shape[1], filters)
+    args = {
+        "conv": [x, weight, d.array(filters), *settings],
+        "conv_backward_input": [dy, weight, x_shape, *settings],
+        "conv_backward_weight": [dy, x, weight.shape, *settings],
+    }[name]
+    expected = run_reference(name, args)
+    for threads, at_end in (1, False), (3, True):
+        assert_close(run_kernel(name, args, threads, at_end, monkeypatch), expected, name)
