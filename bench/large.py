@@ -14,7 +14,7 @@ FLOAT32, BFLOAT16 = ("cpu", "torch"), ("cpu-bfloat16", "torch-autocast")
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser("python -m bench large", description=__doc__)
     parser.add_argument("names", nargs="*", default=list(LARGE), help=" or ".join(LARGE))
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args(argv)
     if args.rounds < 1 or not set(args.names) <= LARGE.keys():
         raise BenchError(f"--rounds must be at least 1, and the cases are: {', '.join(LARGE)}.")

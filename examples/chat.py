@@ -73,10 +73,8 @@ def as_conversation(prompt: str, folder: Path) -> str:
 
 def adapt(model: Any, patterns: list[str], rank: int) -> nn.Module:
     """Freeze the model, and put LoRA around some of its layers. Returns a module of just their new parameters."""
-    for parameter in model.parameters().values():
-        parameter.frozen = True
-    for pattern in patterns:
-        nn.wrap(model, pattern, lambda layer: nn.LoRA(layer, rank, alpha=2 * rank))
+    nn.freeze(model)
+    nn.wrap(model, patterns, lambda layer: nn.LoRA(layer, rank, alpha=2 * rank))
     adapter = nn.Module()
     vars(adapter).update(mg.unflatten({path: p for path, p in model.parameters().items() if not p.frozen}))
     return adapter

@@ -10,7 +10,7 @@ import minigrad as mg
 from minigrad import nn
 
 Config = dict[str, Any]  # a model's config.json
-ADAPTED = ["*.out_proj", "*.linear1", "*.linear2"]  # the layers that fine-tuning adapts
+ADAPTED = ["*.self_attn", "*.linear1", "*.linear2"]  # the layers that fine-tuning adapts
 
 # Settings in which other members of the family differ, and this model does not.
 FIXED = {"activation_function": "gelu_new", "scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}

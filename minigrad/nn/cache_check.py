@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.backend.arrays import Array, is_float, to_numpy
+from minigrad.backend.precision import get_matmul_precision
 from minigrad.core.module import Module, walk
 from minigrad.core.trees import leaves, map_leaves, with_leaves
 from minigrad.errors import ConfigError
@@ -19,7 +20,7 @@ from minigrad.nn.norm import LayerNorm, RMSNorm
 from minigrad.nn.parallel import Residual
 
 ENOUGH = 16  # tokens
-TOLERANCE = 1e-3  # of the largest output
+TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}  # of the largest output, by the precision of products
 _FAMILIES = ("activations", "attention", "dropout", "embedding", "linear", "positions", "sequential", "transformer")
 _KNOWN_FILES = {f"minigrad.nn.{family}" for family in (*_FAMILIES, "wrappers", "lora")}
 
@@ -97,7 +98,7 @@ def _ends_alike(y: Any, whole: Any) -> bool:
     for part, full in zip(leaves(y), leaves(whole), strict=False):
         if is_float(part) and is_float(full) and part.ndim == full.ndim and np.less_equal(part.shape, full.shape).all():
             end = to_numpy(full[tuple(slice(n - m, n) for m, n in zip(part.shape, full.shape, strict=True))])
-            largest = np.abs(end[np.isfinite(end)]).max(initial=0)
-            if not np.allclose(to_numpy(part), end, rtol=0, atol=TOLERANCE * largest, equal_nan=True):
+            allowed = TOLERANCES[get_matmul_precision()] * np.abs(end[np.isfinite(end)]).max(initial=0)
+            if not np.allclose(to_numpy(part), end, rtol=0, atol=allowed, equal_nan=True):
                 return False
     return True

@@ -101,7 +101,7 @@ def test_it_learns_a_text_and_its_adapter_loads(chat, family, tmp_path, capsys):
     )
     assert capsys.readouterr().out.endswith("\ncdabcd\n")
     with np.load(adapter) as saved:
-        assert saved and all(re.search(r"\.lora_[AB]$", name) for name in saved)
+        assert saved and all(re.search(r"\.lora_[AB]\b", name) for name in saved)
     chat.main([*common, f"--adapter={adapter}"])
     assert capsys.readouterr().out == "cdabcd\n"
 
