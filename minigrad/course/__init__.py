@@ -1,0 +1,1 @@
+"""The course: its chapters and its assignments. `import minigrad` does not import it."""
