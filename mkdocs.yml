@@ -72,6 +72,8 @@ nav:
       - wrappers.md
       - losses.md
       - autodiff.md
+      - numpy.md
+      - numpy-functions.md
   - Training:
       - command-line.md
       - training.md

@@ -79,12 +79,26 @@ def put_backward(dy: Array, y: Array, x: Array, values: Array, reduce: str | Non
         survivor = put(xp(dy).full(x.shape, -1), numbers, None, *index)
         return dy * (survivor < 0), getitem(dy, *index) * (getitem(survivor, *index) == numbers)
     if reduce == "multiply":
-        # Each factor gets the product of the others, which is zero if one of them is.
-        x_factor, factors = np.where(x == 0, 1, x), np.where(values == 0, 1, values)
-        zeros = put((x == 0).astype(dy.dtype), (values == 0).astype(dy.dtype), "add", *index)
-        whole = dy * put(x_factor, factors, "multiply", *index)
-        dvalues = getitem(whole, *index) / factors * (getitem(zeros, *index) == (values == 0))
-        return whole / x_factor * (zeros == (x == 0)), dvalues
+        entries = getitem(xp(dy).arange(x.size).reshape(x.shape), *index).ravel()
+        others = _other_factors(values.ravel(), entries).reshape(values.shape)
+        return put(dy, values, "multiply", *index), getitem(dy * x, *index) * others
     x_won, won = (x == y).astype(dy.dtype), (values == getitem(y, *index)).astype(dy.dtype)
     share = dy / np.maximum(put(x_won, won, "add", *index), 1)
     return share * x_won, getitem(share, *index) * won
+
+
+def _other_factors(values: Array, groups: Array) -> Array:
+    """For each value, the product of the others of its group: those before it times those after it, once sorted."""
+    order = np.argsort(groups)
+    values, groups = getitem(values, order), getitem(groups, order)
+    others = _product_before(values, groups) * _product_before(values[::-1], groups[::-1])[::-1]
+    return getitem(others, np.argsort(order))
+
+
+def _product_before(values: Array, groups: Array) -> Array:
+    """A running product that starts again with each group. Each round doubles the number of factors that it covers."""
+    y, reach = np.concatenate([np.ones_like(values[:1]), np.where(groups[1:] == groups[:-1], values[:-1], 1)]), 1
+    while reach < len(y):
+        y = np.concatenate([y[:reach], y[reach:] * np.where(groups[reach:] == groups[:-reach], y[:-reach], 1)])
+        reach *= 2
+    return y

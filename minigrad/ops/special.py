@@ -34,6 +34,19 @@ def _log_ndtr_backward(dy: Array, y: Array, x: Array) -> Array:
     return dy * where(x < 0, left, right)
 
 
+def _exprel_slope(x: Array) -> Array:
+    """The derivative of (eˣ − 1) / x. Near 0 its closed form would cancel, so there it is a series."""
+    is_small = abs(x) < 1
+    large = where(is_small, 1, x)
+    return where(is_small, S.hyp1f1(2, 3, where(is_small, x, 0)) / 2, (np.exp(large) * (large - 1) + 1) / large**2)
+
+
+def _trigamma(x: Array) -> Array:
+    """ψ′(x) = ζ(2, x). For negative x, where that would sum |x| terms, it is π² / sin²(πx) − ζ(2, 1 − x)."""
+    series = S.zeta(2, where(x < 0, 1 - x, x))
+    return where(x < 0, (pi / np.sin(pi * where(x < 0, x - np.rint(x), 0.5))) ** 2 - series, series)
+
+
 def _one_where_both_vanish(a: Array, b: Array) -> Array:
     """b, for a · log b, which counts as 0 at a = b = 0."""
     return b + ((a == 0) & (b == 0))
@@ -62,14 +75,14 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "logit": lambda dy, x: dy / (x * (1 - x)),
     "log_expit": lambda dy, x: dy * sigmoid(-x),
     "entr": lambda dy, x: -dy * (1 + np.log(x)),
-    "exprel": lambda dy, x: dy * S.hyp1f1(2, 3, x) / 2,
+    "exprel": lambda dy, x: dy * _exprel_slope(x),
     "expi": lambda dy, x: dy * np.exp(x) / x,
     "exp1": lambda dy, x: -dy * np.exp(-x) / x,
     "gamma": lambda dy, y, x: dy * y * S.psi(x),
     "gammaln": lambda dy, x: dy * S.psi(x),
     "loggamma": lambda dy, x: dy * S.psi(x),
     "gammasgn": lambda dy: None,
-    "psi": lambda dy, x: dy * S.zeta(2, x),
+    "psi": lambda dy, x: dy * _trigamma(x),
     "i0": lambda dy, x: dy * S.i1(x),
     "i1": lambda dy, x: dy * (S.i0(x) + S.iv(2, x)) / 2,
     "i0e": lambda dy, y, x: dy * (S.i1e(x) - np.sign(x) * y),
@@ -103,7 +116,7 @@ _OF_SEVERAL: dict[str, tuple[Callable[..., Any] | None, ...]] = {
     "kl_div": (lambda dy, a, b: dy * np.log(a / b), lambda dy, a, b: dy * (1 - a / _one_where_both_vanish(a, b))),
     "boxcox": (
         lambda dy, a, b: dy * a ** (b - 1),
-        lambda dy, a, b: dy * np.log(a) ** 2 * S.hyp1f1(2, 3, b * np.log(a)) / 2,
+        lambda dy, a, b: dy * np.log(a) ** 2 * _exprel_slope(b * np.log(a)),
     ),
     "zeta": (None, lambda dy, a, b: -dy * a * S.zeta(a + 1, b)),
     "gammainc": (None, lambda dy, a, b: dy * _gamma_density(a, b)),

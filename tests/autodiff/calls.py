@@ -195,7 +195,7 @@ forms("unstack", "x", "t, axis=-1")
 forms("pad", "x, 1", "x, ((0, 1), (2, 0)), constant_values=2.5")
 forms("pad", *(f"x, (1, 2), {mode!r}" for mode in ("edge", "reflect", "symmetric", "wrap")))
 forms("take", "x, [1, 1, -1]", "x, [[0], [2]], axis=1", "x, 2, 0", "v, [9, -9], mode='wrap'")
-forms("take_along_axis", "x, np.argsort(z), -1", "x, np.argsort(u), axis=None")
+forms("take_along_axis", "x, np.argsort(z, stable=True), -1", "x, np.argsort(u, stable=True), axis=None")
 forms("compress", "[True, False, True], x, 0", "u > 0, x, axis=-1")
 forms("extract", "z > 0, x")
 forms("delete", "x, 1", "x, [0, -1], axis=1", "v, slice(1, 5, 2)")
@@ -299,6 +299,33 @@ CALLS = [f"{name}({form})" for name in TAPED for form in _FORMS.get(name, ())]
 
 def function_of(call):
     return call.partition("(")[0]
+
+
+POOLS = {
+    "zeros": [0.0],
+    "some zeros": [0.0, 0.0, -2.0, 0.5, 3.0],
+    "ties": [1.0, 1.0, -1.0],
+    "huge": [1e9, -1e9, 1e9, 3e4, 1.0],
+    "infinite": [np.inf, -np.inf, 1.0, -2.0, 0.5, 0.0],
+}
+
+
+_ITERATIVE = r"svd|eig|pinv|lstsq|polyfit|rank|cond|norm.*(nuc|2)"  # LAPACK may never return from an infinity
+
+
+def edges(call):
+    """Arguments for a call that are drawn from each pool."""
+    rng, shapes = np.random.default_rng(0), build(call)[1]
+    for pool, values in POOLS.items():
+        may_hang = pool == "infinite" and re.search(_ITERATIVE, call)
+        may_hang = may_hang or (pool in ("huge", "infinite") and "hyp1f1" in call)  # nor may SciPy
+        if not may_hang and "empty" not in call:
+            yield pool, [np.array(rng.choice(values, shape)) for shape in shapes]
+
+
+def without_domain(call):
+    """The call of a ufunc as it also meets the ends of its domain."""
+    return re.sub(r"\b(positive|small)\(", "(", call) if function_of(call).split(".")[1] in _DOMAINS else call
 
 
 def helpers(library):

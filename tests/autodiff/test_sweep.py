@@ -8,9 +8,16 @@ import pytest
 import minigrad as mg
 from minigrad.autodiff.graph import value
 from minigrad.backend.arrays import beside
-from tests.autodiff.calls import CALLS, TAPED, build, function_of
+from tests.autodiff.calls import CALLS, POOLS, TAPED, build, edges, function_of, without_domain
 
 BY_FUNCTION = {name: [call for call in CALLS if function_of(call) == name] for name in TAPED}
+UNLIKE_NUMPY = {  # the manual's deliberate differences
+    "np.argsort": POOLS,
+    "np.interp": ["infinite"],
+    "np.geomspace": ["infinite"],
+    "np.linalg.cond": ["zeros", "some zeros", "ties", "huge"],
+    "np.polymul": ["zeros", "some zeros", "infinite"],
+}
 each_function = pytest.mark.parametrize("name", TAPED)
 
 
@@ -94,6 +101,28 @@ def test_values_shapes_and_dtypes_are_numpys(name):
             else:
                 theirs = theirs.astype(np.float32) if is_narrowed and ours.dtype == np.float32 else theirs
                 np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance / 10, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+@each_function
+def test_values_at_zeros_ties_huge_numbers_and_infinities_are_numpys(name):
+    for call in map(without_domain, BY_FUNCTION[name]):
+        f = build(call)[0]
+        for pool, args in edges(call):
+            if pool in UNLIKE_NUMPY.get(name, ()):
+                continue
+            try:
+                expected = f(*args)
+            except (np.linalg.LinAlgError, ValueError, ZeroDivisionError):
+                continue
+            print(call, pool)
+            for ours, theirs in zip(map(value, f(*[mg.Tensor(arg, True) for arg in args])), expected, strict=True):
+                if not isinstance(theirs, np.dtype | type):
+                    ours, theirs = np.asarray(ours), np.asarray(theirs)
+                    finite = np.isfinite(theirs)
+                    assert not np.isfinite(ours[np.isinf(theirs)]).any()
+                    scale = 1 + abs(theirs[finite] * 1.0).max(initial=0)
+                    np.testing.assert_allclose(ours[finite], theirs[finite], rtol=1e-6, atol=1e-6 * scale)
 
 
 @each_function
