@@ -9,6 +9,7 @@ from bench.workloads import LARGE
 from minigrad.backend.info import describe
 
 FLOAT32, BFLOAT16 = ("cpu", "torch"), ("cpu-bfloat16", "torch-autocast")
+PRODUCT = 2048
 
 
 def main(argv: list[str]) -> None:
@@ -33,7 +34,10 @@ def main(argv: list[str]) -> None:
                     row[f"{peer} / ours"] = f"{seconds[peer] / seconds[ours]:.2f}"
             rows.append(row)
         # Much of a lead on dense models is in the products, and PyTorch's are not equally fast on every make of CPU.
-        rates = {"NumPy": contestants[0].ask("product_rate", True)}
-        rates |= {each.name: each.ask("product_rate", False) for each in contestants}
-    notes.append("GFLOP/s of a product of 2048 x 2048: " + ", ".join(f"{n} {r / 1e9:.0f}" for n, r in rates.items()))
+        rates = {"NumPy": contestants[0].ask("product_rate", PRODUCT, True)}
+        rates |= {each.name: each.ask("product_rate", PRODUCT, False) for each in contestants}
+    notes.append(
+        f"GFLOP/s of a product of {PRODUCT} rows and columns: "
+        + ", ".join(f"{n} {r / 1e9:.0f}" for n, r in rates.items())
+    )
     report.show_rows(rows, report.machine("cpu"), notes)

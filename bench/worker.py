@@ -47,9 +47,9 @@ class Worker:
         """The time of one call."""
         return self._times(0, 1)[0]
 
-    def product_rate(self, in_numpy: bool) -> float:
+    def product_rate(self, size: int, in_numpy: bool) -> float:
         """Floating-point operations a second in a large square product: the library's, or NumPy's."""
-        a = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
+        a = np.random.default_rng(0).standard_normal((size, size), np.float32)
         b = a.copy()
         self.work = (lambda: a @ b.T) if in_numpy else self.library.product(a, b)
         return 2 * len(a) ** 3 / min(self._times(0, 6))

@@ -13,10 +13,8 @@ from minigrad.core.calls import call_with_input
 from minigrad.core.module import Module, walk
 from minigrad.core.operand import Operand, recorder
 from minigrad.core.parameter import Parameter, data_of, operand
-from minigrad.core.trees import BRANCHES, Grads, leaves, map_leaves
+from minigrad.core.trees import BRANCHES, Grads, find, leaves, map_leaves
 from minigrad.errors import UnsupportedError
-
-_HOLDERS = (Module, *BRANCHES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +104,7 @@ def _first_parameter(module: Module) -> Parameter | None:
         for item in vars(member).values():
             if isinstance(item, Parameter):
                 return item
-            if isinstance(item, _HOLDERS):
+            if isinstance(item, Module) or (isinstance(item, BRANCHES) and find(item, (Module, Parameter))):
                 member = item
                 break
         if not isinstance(member, Module):

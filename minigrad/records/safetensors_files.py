@@ -21,7 +21,10 @@ _IN_A_FOLDER = ("model.safetensors.index.json", "model.safetensors")
 def find(path: Path) -> Path | None:
     """The safetensors file or the index of shards that a path stands for. None if it is of another format."""
     if path.is_dir():
-        return next((path / name for name in _IN_A_FOLDER if (path / name).is_file()), None)
+        for name in _IN_A_FOLDER:
+            if (path / name).is_file():
+                return path / name
+        raise FileError(f"Cannot read {path}: it is a directory that holds neither {' nor '.join(_IN_A_FOLDER)}.")
     if path.name.endswith(".index.json"):
         return path
     with files.reading(path, "saved weights or state") as file:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bench import contest, with_minigrad
+from bench import contest, large, with_minigrad
 from bench.__main__ import main
 from bench.hot_ops import HOT_OPS
 from bench.workloads import STEPS, SWEEP
@@ -74,3 +74,14 @@ def test_the_peers_agree_on_every_op_and_jax_on_a_step(capsys):
     with contest.started(["cpu", "torch"], []) as contestants:
         for name in HOT_OPS:
             assert contest.race(name, contestants, 0, 0).keys() == {"cpu", "torch"}
+
+
+@pytest.mark.peers
+def test_the_large_suite_reports_both_precisions_and_the_rate_of_products(monkeypatch, capsys):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(large, "LARGE", {"tiny": STEPS["tiny"]})
+    monkeypatch.setattr(large, "PRODUCT", 64)
+    monkeypatch.setattr(large, "describe", lambda: {"bfloat16_products": "native"})
+    assert main(["large", "--rounds", "1"]) == 0
+    shown = capsys.readouterr().out
+    assert "torch / ours" in shown and "torch-autocast / ours" in shown and "NumPy" in shown
