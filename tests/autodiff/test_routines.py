@@ -79,6 +79,13 @@ def test_repeated_values_have_a_first_derivative_and_no_second(values):
         mg.hessian(lambda a: np.square(values(a) - 2).sum())(a)
 
 
+@pytest.mark.parametrize("upper", [False, True])
+def test_only_the_triangle_that_is_read_gets_a_gradient(upper, rng):
+    a = rng.standard_normal((2, 3, 3)) + 1j * rng.standard_normal((2, 3, 3)) + 9 * np.eye(3)
+    assert_matches_differences(scalar(lambda a: [np.linalg.eigvalsh(a, "U" if upper else "L")]), [a])
+    assert_matches_differences(scalar(lambda a: [np.linalg.cholesky(a, upper=upper)]), [a])
+
+
 def matrix_log(a):
     w, v = np.linalg.eigh(a)
     return (v * np.log(w)) @ v.T

@@ -53,13 +53,31 @@ def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     return reshape(np.linalg.solve(reshape(a, (b.size, -1)), b.ravel()), a.shape[b.ndim :])
 
 
+def _hermitian(a: Any, upper: bool) -> Any:
+    """The matrix that NumPy makes of one triangle of `a`, which alone then gets a gradient.
+
+    A matrix that is Hermitian already stays as it is, so that its gradient is Hermitian too, as in PyTorch.
+    """
+    a = inexact(a)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise matrices.MatrixError(f"Expected square matrices, but got shape {a.shape}.")
+    skew, size = (total(abs(each), (-2, -1), keepdims=True) for each in (a - adjoint(a), a))
+    is_hermitian = skew <= float(np.finfo(a.dtype).eps) ** 0.5 * size
+    return where(is_hermitian, a, matrices.mirrored(adjoint(a) if upper else a))
+
+
 @override(np.linalg.cholesky)
 def _cholesky(a: Any, *, upper: bool = False) -> Any:
+    a = _hermitian(a, upper)
     return adjoint(matrices.cholesky(adjoint(a))) if upper else matrices.cholesky(a)
 
 
-OVERRIDES[np.linalg.eigh] = lambda a, UPLO="L": EigResult(*decompositions.eigh(a, UPLO))
-OVERRIDES[np.linalg.eigvalsh] = lambda a, UPLO="L": decompositions.eigh(a, UPLO)[0]
+@override(np.linalg.eigh)
+def _eigh(a: Any, UPLO: str = "L") -> EigResult:
+    return EigResult(*decompositions.eigh(_hermitian(a, UPLO.upper() == "U"), UPLO))
+
+
+OVERRIDES[np.linalg.eigvalsh] = lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues
 OVERRIDES[np.linalg.eig] = lambda a: EigResult(*decompositions.eig(a))
 OVERRIDES[np.linalg.eigvals] = lambda a: decompositions.eig(a)[0]
 
