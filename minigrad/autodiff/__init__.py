@@ -5,7 +5,7 @@ which bring their `backprop`. Read `tensor.py`, `recording.py`, `graph.py` and `
 NumPy's names to ops.
 """
 
-from minigrad.autodiff import functional, routines  # noqa: F401 (importing `routines` puts them on the tape)
+from minigrad.autodiff import functional, routines, writing  # noqa: F401 (these put functions on the tape)
 from minigrad.autodiff.jacobians import hessian, jacobian
 from minigrad.autodiff.recording import pair
 from minigrad.autodiff.substitution import call_with

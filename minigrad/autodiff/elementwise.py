@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 
 from minigrad.autodiff.graph import value
 from minigrad.autodiff.overrides import OVERRIDES, override
-from minigrad.autodiff.tensor import Tensor
+from minigrad.autodiff.tensor import Tensor, made
 from minigrad.backend.arrays import as_features, beside, is_float, xp
-from minigrad.core.operand import Operand
+from minigrad.core.operand import Operand, recorder
 from minigrad.core.parameter import operand
 from minigrad.core.trees import leaves, map_leaves
 from minigrad.errors import InputTypeError
@@ -69,7 +69,8 @@ def _angle(z: Any, deg: bool = False) -> Any:
 
 def stop_gradient(x: Any) -> Any:
     """The same numbers, through which no gradient flows."""
-    return x.detach() if isinstance(x, Tensor) else arithmetic.stop_gradient(x)
+    x = operand(x)
+    return x.detach() if isinstance(x, Tensor) else x.copy() if hasattr(x, "ndim") else x  # a write reaches only one
 
 
 @override(np.astype)
@@ -122,11 +123,6 @@ def _real_if_close(a: Any, tol: float = 100) -> Any:
     return a.real if (abs(a.imag) < (tol * np.finfo(a.real.dtype).eps if tol > 1 else tol)).all() else a
 
 
-@override(np.copy)
-def _copy(a: Any, order: str = "K") -> Any:
-    return a  # nothing can change a Tensor
-
-
 @override(np.round, np.around)
 def _round(a: Any, decimals: int = 0) -> Any:
     if not is_float(a) and decimals >= 0:
@@ -172,7 +168,9 @@ def _full_like(a: Any, fill_value: Any, dtype: DTypeLike | None = None, shape: A
     dtype, shape = a.dtype if dtype is None else dtype, a.shape if shape is None else shape
     if isinstance(fill_value, Operand):
         return np.broadcast_to(astype(fill_value, dtype), shape)
-    return xp(value(a)).full(shape, fill_value, dtype)
+    filled = xp(value(a)).full_like(value(a), fill_value, dtype, shape=shape)
+    # While a tape records it is a Tensor, so that Tensors can be written into it.
+    return made(filled, 0) if is_float(filled) and recorder.get() is not None else filled
 
 
 OVERRIDES.update({np.zeros_like: _filler(0), np.empty_like: _filler(0), np.ones_like: _filler(1)})

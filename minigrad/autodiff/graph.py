@@ -1,14 +1,17 @@
 """The graph that the tape records, and the chain rule as a walk back through it."""
 
 import itertools
-from collections.abc import Container, Sequence
+import math
+from collections.abc import Collection, Container, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 
 from minigrad.backend.arrays import ArrayProxy, as_features, beside
 from minigrad.errors import ShapeError, StateError
+from minigrad.ops.indexing import add_slices, getitem_backward
 from minigrad.ops.linear import add
 from minigrad.ops.shapes import broadcast_backward, broadcasts
 
@@ -26,11 +29,18 @@ strict = ContextVar("strict", default=False)  # whether the code of a layer or a
 class Node:
     """One recorded call of an op or a module. Its `args` are Tensors and constants."""
 
-    __slots__ = ("args", "maker", "name", "outputs", "time")
+    __slots__ = ("__weakref__", "args", "maker", "name", "outputs", "time")
 
     def __init__(self, name: str, maker: Any, args: Sequence[Any], outputs: int) -> None:
         self.name, self.maker, self.args, self.outputs = name, maker, args, outputs
         self.time = next(clock)
+        for arg in args:
+            if (users := getattr(arg, "users", None)) is not None and isinstance(arg, ArrayProxy):
+                users.add(ref(self, users.discard))
+
+    def replace(self, tensor: Any, old: Any) -> None:
+        """`tensor` is being written to, and `old` keeps the value that went in."""
+        self.args = [old if arg is tensor else arg for arg in self.args]
 
     def backward(self, dys: list[Any], needs: list[bool], create_graph: bool) -> Sequence[Any]:
         """A gradient or None for each argument, out of those of the outputs. `needs` says which anyone waits for.
@@ -47,7 +57,7 @@ class Node:
 
 def backpropagate(
     seeds: Sequence[tuple[Any, Any]],
-    variables: Container[Any] | None,
+    variables: Collection[Any] | None,
     since: int = 0,
     *,
     create_graph: bool = False,
@@ -64,6 +74,10 @@ def backpropagate(
     `create_graph` records the walk. `linear` records only how it depends on the seeds: all else stays a constant.
     """
     recorded = create_graph or linear
+    # A variable that was written to is differentiated by the value that it had at first.
+    written = {x.original: x for x in variables or () if x.original is not None}
+    if written and variables:
+        variables = {x if x.original is None else x.original for x in variables}
     nodes = _nodes_between([y for y, _ in seeds], variables, since)
     found: dict[Any, Any] = {}
     waiting: dict[Node, list[Any]] = {}
@@ -71,10 +85,10 @@ def backpropagate(
     def receive(tensor: Any, grad: Any) -> None:
         node = tensor.node
         if between or _is_variable(tensor, variables):
-            found[tensor] = accumulate(found.get(tensor), grad)
+            found[tensor] = _collect(found.get(tensor), grad)
         if node in nodes:
             dys = waiting.get(node) or waiting.setdefault(node, [None] * node.outputs)
-            dys[tensor.slot] = accumulate(dys[tensor.slot], grad)
+            dys[tensor.slot] = _collect(dys[tensor.slot], grad)
 
     for y, dy in seeds:
         dy = as_features(dy if recorded else value(dy), y.data)
@@ -85,13 +99,15 @@ def backpropagate(
     while nodes:
         node, needs = nodes.popitem()
         if node in waiting:
-            grads = node.backward(waiting.pop(node), needs, create_graph)
+            grads = node.backward([*map(_whole, waiting.pop(node))], needs, create_graph)
             for arg, need, grad in zip(node.args, needs, grads, strict=True):
-                if need and grad is not None:
+                if need and type(grad) is Slices:
+                    receive(arg, grad)
+                elif need and grad is not None:
                     receive(arg, _fit(grad if recorded else value(grad), arg.data, node))
         if free:
             node.free()
-    return found
+    return {written.get(x, x): _whole(grad) for x, grad in found.items()}
 
 
 def _is_variable(tensor: Any, variables: Container[Any] | None) -> bool:
@@ -126,6 +142,43 @@ def _nodes_between(ys: list[Any], variables: Container[Any] | None, since: int) 
 def accumulate(total: Any, grad: Any) -> Any:
     """The sum of two gradients of one array. None is zero."""
     return grad if total is None else total if grad is None else as_array(add(total, grad))
+
+
+class Slices(NamedTuple):
+    """The gradient of `x` through `x[index]`, without its zeros: a loop over the rows must not make them for each."""
+
+    shape: tuple[int, ...]
+    where: tuple[Any, ...]
+    dy: Any
+
+
+class _Sum:
+    """A gradient, and slices that are yet to be added to it."""
+
+    def __init__(self, total: Any) -> None:
+        self.total, self.size = total, 0
+        self.slices: list[Slices] = []
+
+
+def _collect(total: Any, grad: Any) -> Any:
+    """`accumulate`, where slices wait until they are as large as their array."""
+    if type(grad) is not Slices:
+        if type(total) is not _Sum:
+            return accumulate(total, grad)
+        total.total = accumulate(total.total, grad)
+        return total
+    total = total if type(total) is _Sum else _Sum(total)
+    total.slices.append(grad)
+    total.size += grad.dy.size
+    return total if total.size < math.prod(grad.shape) else _whole(total)
+
+
+def _whole(total: Any) -> Any:
+    if type(total) is not _Sum:
+        return total
+    shapes, indices, dys = zip(*total.slices, strict=True)
+    dx = add_slices(shapes[0], indices, *dys) if len(dys) > 1 else getitem_backward(dys[0], shapes[0], *indices[0])
+    return accumulate(total.total, dx)
 
 
 def _fit(grad: Any, x: Any, node: Node) -> Any:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from minigrad.autodiff import kept
 from minigrad.autodiff.graph import (
     DIFFERENTIATED,
     FOLLOWED,
     VARIABLE,
     Node,
+    Slices,
     accumulate,
     as_array,
     backpropagate,
@@ -22,6 +24,7 @@ from minigrad.backend.arrays import ArrayProxy, is_float, together, xp
 from minigrad.core.parameter import operand
 from minigrad.errors import InputTypeError, UnsupportedError
 from minigrad.ops import higher_order  # noqa: F401
+from minigrad.ops.indexing import getitem
 from minigrad.ops.op import Op
 from minigrad.ops.shapes import identity
 
@@ -42,7 +45,12 @@ def record(op: Op, given: Sequence[Any]) -> Any:
     y = Op.__call__(op, *values)
     if not op.differentiable and not (sources := sources & FOLLOWED):
         return y
-    return _tensors(y, sources, OpNode(op, args, values, y, sources) if sources else None)
+    if not sources:
+        return _tensors(y, 0, None)
+    node = OpNode(op, args, values, y, sources)
+    if sources & DIFFERENTIATED and op.differentiable:
+        node.fingerprints = kept.guard(op, given, args, values, y)
+    return _tensors(y, sources, node)
 
 
 OVERRIDES[Op] = record
@@ -63,16 +71,21 @@ def _tensors(y: Any, sources: int, node: Node | None, slot: int = 0) -> Any:
 class OpNode(Node):
     """One call of an op, with the arrays that went in and came out."""
 
-    __slots__ = ("values", "y")
+    __slots__ = ("fingerprints", "values", "y")
 
     def __init__(self, op: Op, args: list[Any], values: list[Any], y: Any, sources: int = 0) -> None:
         super().__init__(op.name, op, args, len(y) if isinstance(y, tuple) else 1)
         self.values, self.y = values, y if isinstance(y, tuple) else as_array(y)
+        self.fingerprints: list[tuple[int, bytes]] = []
         if sources & FOLLOWED and (nodes := followed.get()) is not None:
             nodes.append(self)
 
     def backward(self, dys: list[Any], needs: list[bool], create_graph: bool) -> Sequence[Any]:
         args, y = self.values, self.y
+        if self.fingerprints:
+            kept.check(self.maker, args, self.fingerprints, needs)
+        if self.maker is getitem and not sources_of([*dys, *self.args]) & FOLLOWED:
+            return [Slices(args[0].shape, tuple(args[1:]), dys[0]), *[None] * (len(args) - 1)]
         if create_graph:
             args = [arg if isinstance(arg, Tensor) else array for arg, array in zip(self.args, args, strict=True)]
             y = _tensors(y, sources_of(args), self)

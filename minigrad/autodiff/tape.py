@@ -1,6 +1,6 @@
 """Modules and parameters on the tape. A call of a module is one node, whose backward is the module's `backprop`."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -11,8 +11,10 @@ from minigrad.autodiff.opaque import Box, OpaqueTrace, cause_of, strictly
 from minigrad.autodiff.overrides import OVERRIDES
 from minigrad.autodiff.recording import filled, sources_of, variable
 from minigrad.autodiff.tensor import Tensor, made
+from minigrad.autodiff.views import link_outputs, private
 from minigrad.backend.arrays import is_float
 from minigrad.backend.faults import explain_mixed_devices
+from minigrad.core import staleness
 from minigrad.core.inspection import Snapshot
 from minigrad.core.module import Module, inference, walk
 from minigrad.core.operand import Recorder, recorder
@@ -54,7 +56,7 @@ class Tape:
             given = self.tensors[owned] = self.variable(given)
         return given
 
-    def gradients(self, y: Any, dy: Any, variables: Container[Tensor], free: bool = False) -> dict[Tensor, Any]:
+    def gradients(self, y: Any, dy: Any, variables: Collection[Tensor], free: bool = False) -> dict[Tensor, Any]:
         """Walk back from `y`. The gradients are arrays, or Tensors if they may be differentiated in turn."""
         pairs = zip(leaves(y), spread(dy, y), strict=True)
         seeds = [(leaf, operand(grad)) for leaf, grad in pairs if isinstance(leaf, Tensor) and grad is not None]
@@ -97,7 +99,11 @@ class Tape:
             return ModuleNode(self, module, given[0], training=True).forward(method, on_tensors=True)
         if name.startswith("backprop") and len(args) == 2 and not kwargs:
             return modules.backprop(self, module, method, *args)
-        return self.run(module, partial(method, *map_leaves(operand, args), **kwargs))
+        run = partial(method, *map_leaves(private, map_leaves(operand, args)), **kwargs)
+        if name != "traced_forward":
+            return self.run(module, run)
+        y, trace = self.run(module, run)
+        return map_leaves(private, y), trace
 
     def run(self, module: Module, method: Callable[..., Any], *args: Any) -> Any:
         """Run a module's own code, with this tape's Tensors as the `data` of its parameters."""
@@ -158,12 +164,19 @@ class ModuleNode(Composite):
         self.on_tensors = on_tensors
         with self._behaviour():
             if on_tensors:
-                self.y, self.trace = modules.trace_forward(self.tape, self.maker, traced_forward, self.x, self.snapshot)
+                x = map_leaves(private, self.x)
+                self.y, self.trace = modules.trace_forward(self.tape, self.maker, traced_forward, x, self.snapshot)
             else:
                 self.y, self.trace = run_on(None, traced_forward, map_leaves(value, self.x))
         # A mask or other constant that the module only hands on stays a constant.
         constants = [arg for arg in self.args if not isinstance(arg, Tensor)] if isinstance(self.x, tuple) else []
-        return self.results(self.sources, constants), self.trace
+        y = self.results(self.sources, constants)
+        link_outputs(leaves(y), leaves(self.x))
+        return y, self.trace
+
+    def replace(self, tensor: Any, old: Any) -> None:
+        super().replace(tensor, old)
+        self.x = map_leaves(lambda leaf: old if leaf is tensor else leaf, self.x)
 
     def backward(self, dys: list[Any], needs: list[bool], create_graph: bool) -> Sequence[Any]:
         module, inputs = self.maker, len(self.args) - len(self.paths)
@@ -224,7 +237,7 @@ class ModuleNode(Composite):
 
 def run_on(tape: Recorder | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `function` while `tape` records, or while none does."""
-    token = recorder.set(tape)
+    token, outermost = recorder.set(tape), staleness.inside.set(False)  # a module on the tape checks its own arrays
     try:
         return function(*args, **kwargs)
     except (TypeError, ValueError) as error:
@@ -232,6 +245,7 @@ def run_on(tape: Recorder | None, function: Callable[..., Any], /, *args: Any, *
         raise
     finally:
         recorder.reset(token)
+        staleness.inside.reset(outermost)
 
 
 def evaluate(tape: Recorder, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

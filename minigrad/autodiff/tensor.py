@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,6 +18,26 @@ from minigrad.errors import InputTypeError, ShapeError, StateError, UnsupportedE
 from minigrad.ops.arithmetic import astype, stop_gradient
 from minigrad.ops.op import Op
 
+IN_PLACE = {
+    operator.iadd: np.add,
+    operator.isub: np.subtract,
+    operator.imul: np.multiply,
+    operator.itruediv: np.divide,
+    operator.ifloordiv: np.floor_divide,
+    operator.imod: np.remainder,
+    operator.ipow: np.power,
+    operator.imatmul: np.matmul,
+    operator.iand: np.bitwise_and,
+    operator.ior: np.bitwise_or,
+    operator.ixor: np.bitwise_xor,
+    operator.ilshift: np.left_shift,
+    operator.irshift: np.right_shift,
+}
+
+
+def _in_place(function: Any) -> Any:
+    return lambda self, other: OVERRIDES[function](self, other)
+
 
 class Tensor(Operand):
     """An array on which NumPy's functions and operators are recorded, so that they can be differentiated.
@@ -29,13 +49,18 @@ class Tensor(Operand):
     `data` is the array. `op` names the op that made it, and `parents` are the Tensors that went into that op.
     """
 
-    __slots__ = ("data", "grad", "node", "slot", "sources")
+    __slots__ = ("__weakref__", "data", "grad", "node", "original", "slot", "sources", "successor", "users", "view")
 
     data: Array
     grad: Any  # an array or None, and after `backward(create_graph=True)` a Tensor
     sources: int
     node: Node | None
     slot: int  # which of its node's outputs it is
+    # For writes in place (see views.py):
+    users: set[Any]  # weak references to the nodes that it went into, and to its views
+    view: Any  # what it is a view of
+    original: Tensor | None  # what it was before the first write
+    successor: Tensor | None  # the Tensor with requires_grad=True that it is an old value of
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         array = data if on_gpu(data) else to_numpy(data)
@@ -46,6 +71,7 @@ class Tensor(Operand):
         self.data = as_features(array) if requires_grad and not is_float(array) else array
         self.sources = LEAF if requires_grad else 0
         self.grad, self.node, self.slot = None, None, 0
+        self.users, self.view, self.original, self.successor = set(), None, None, None
 
     @property
     def requires_grad(self) -> bool:
@@ -79,6 +105,7 @@ class Tensor(Operand):
         free = not (retain_graph or retain_grads or create_graph)
         found = backpropagate([(self, seed)], None, create_graph=create_graph, free=free, between=retain_grads)
         for tensor, grad in found.items():
+            tensor = tensor if tensor.successor is None else tensor.successor
             grad = made(grad, 0) if create_graph and not isinstance(grad, Tensor) else grad
             tensor.grad = grad.copy() if tensor.grad is None else accumulate(tensor.grad, grad)
 
@@ -87,28 +114,39 @@ class Tensor(Operand):
         return stop_gradient(self) if self.sources & FOLLOWED else made(self.data, 0)
 
     def astype(self, dtype: DTypeLike, copy: bool = True) -> Any:
-        return self if self.dtype == dtype and not copy else astype(self, np.dtype(dtype))
+        if self.dtype != dtype:
+            return astype(self, np.dtype(dtype))
+        return np.copy(self._array) if copy else self
+
+    def conj(self) -> Any:
+        return np.conjugate(self._array) if self.dtype.kind == "c" else self
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
 
     def __getitem__(self, index: Any) -> Any:
         return run_override(operator.getitem, (self, index), {})
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise UnsupportedError(
-            "A Tensor cannot be changed in place. Use np.where, or functional.put(x, index, values)."
-        )
+    def __setitem__(self, index: Any, value: Any) -> None:
+        run_override(operator.setitem, (self, index, value), {})
+
+    __iadd__, __isub__, __imul__, __itruediv__, __ifloordiv__, __imod__, __ipow__ = map(_in_place, [*IN_PLACE][:7])
+    __imatmul__, __iand__, __ior__, __ixor__, __ilshift__, __irshift__ = map(_in_place, [*IN_PLACE][7:])
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        if kwargs.get("out") is not None:
-            raise UnsupportedError(
-                f"np.{ufunc.__name__} cannot write a Tensor into an array. For `a += b`, write `a = a + b`."
-            )
-        return run_override(function, inputs, kwargs)
+        if method == "__call__" and not kwargs and ufunc in OVERRIDES:
+            return run_override(ufunc, inputs, kwargs)
+        return OVERRIDES[Tensor](ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in CREATORS:
             return create_beside(self.data, function, args, kwargs)
-        return run_override(function, args, kwargs)
+        return OVERRIDES[Tensor](function, args, kwargs)
+
+    def __getstate__(self) -> Any:
+        """A copy of it is no view, and has no users yet."""
+        kept = {name: getattr(self, name) for name in ("data", "grad", "node", "slot", "sources")}
+        return None, {**kept, "users": set(), "view": None, "original": None, "successor": None}
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if self.sources & FOLLOWED:
@@ -159,6 +197,17 @@ class Tensor(Operand):
     def __op__(self, op: Op, args: tuple[Any, ...]) -> Any:
         return OVERRIDES[Op](op, args)
 
+    def __buffer_value__(self, buffer: Any) -> Any:
+        """What a Buffer keeps when it is assigned this. A tape that can replay the write has `assign_buffer`."""
+        if not self.sources & FOLLOWED:
+            return self.data.copy()
+        tape: Any = recorder.get()
+        while tape is not None and not hasattr(tape, "assign_buffer"):
+            tape = getattr(tape, "outer", None)
+        if tape is None:
+            raise UnsupportedError("It assigns a Buffer a value that depends on the input, which cannot be recorded.")
+        return tape.assign_buffer(buffer, self)
+
     def __operand__(self) -> Any:
         return self if self.sources else self.data
 
@@ -170,4 +219,5 @@ def made(data: Any, sources: int, node: Node | None = None, slot: int = 0) -> Te
     """A Tensor that the tape makes itself, with no checks or conversions."""
     tensor = Tensor.__new__(Tensor)
     tensor.data, tensor.grad, tensor.sources, tensor.node, tensor.slot = as_array(data), None, sources, node, slot
+    tensor.users, tensor.view, tensor.original, tensor.successor = set(), None, None, None
     return tensor

@@ -11,6 +11,7 @@ from minigrad.autodiff.graph import as_array, value
 from minigrad.autodiff.recording import Function, has_gradient
 from minigrad.autodiff.tape import Tape, evaluate, spread
 from minigrad.autodiff.tensor import Tensor
+from minigrad.autodiff.views import copied
 from minigrad.backend.arrays import as_features, is_float, xp
 from minigrad.core.module import Module, walk
 from minigrad.core.parameter import Parameter, operand
@@ -64,7 +65,7 @@ def grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False, training: 
 def vjp(f: Function, *args: Any, training: bool = False) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`f(*args)`, and a function from the gradient of that output to a tuple of the gradients of `args`."""
     call = Recording(f, args, {}, tuple(range(len(args))), training)
-    return call.returned, functools.partial(call.pull_back, call.y)
+    return map_leaves(copied, call.returned), functools.partial(call.pull_back, call.y)
 
 
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], *, training: bool = False) -> tuple[Any, Any]:

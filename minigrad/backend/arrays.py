@@ -49,8 +49,8 @@ def all_on_numpy(arrays: list[Array]) -> bool:
 
 
 def is_float(x: Any) -> bool:
-    """Whether `x` is an array that can have a gradient: one of real or complex floats."""
-    return hasattr(x, "dtype") and x.dtype.kind in "fc"
+    """Whether `x` is an array that can have a gradient: real or complex floats, bfloat16 and its kin too."""
+    return hasattr(x, "dtype") and (x.dtype.kind in "fc" or (x.dtype.kind == "V" and "float" in x.dtype.name))
 
 
 def to_numpy(x: Any) -> Array:

@@ -57,6 +57,11 @@ def deferred(step: int) -> Iterator[None]:
         _step.reset(token)
 
 
+def is_deferring() -> bool:
+    """Whether a block of `deferred` is running."""
+    return _step.get() is not None
+
+
 def watch_indices(indices: Array, size: int, ignore_index: int | None = None) -> int | Array | None:
     """Flag an index outside [0, size) other than `ignore_index`, and count those that are not ignored.
 

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol, Self, TypeVar
+from weakref import ref
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.backend.arrays import Array, to_numpy
-from minigrad.core import guards
+from minigrad.core import guards, staleness
 from minigrad.core.calls import pack
 from minigrad.core.operand import Operand, recorder
 from minigrad.core.parameter import Buffer, Owned, Parameter
 from minigrad.core.printing import describe
+from minigrad.core.staleness import MOST_TRACES, WHOLE
 from minigrad.core.state_dict import LoadReport, assign, convert, match, move
 from minigrad.core.trees import BRANCHES, Grads, entries, find, join, leaves, lookup
 from minigrad.errors import ConfigError, InputTypeError, MinigradError, StateError, UnsupportedError
@@ -208,6 +210,8 @@ def _recordable(method: Callable[..., Any], name: str) -> Any:
     def recordable(self: Module, /, *args: Any, **kwargs: Any) -> Any:
         tape = recorder.get()
         try:
+            if tape is None and name != "forward" and args and not staleness.inside.get():
+                return _outermost(method, name, self, args, kwargs)
             if tape is None or tape.running is self:
                 return method(self, *args, **kwargs)
             return tape.intercept(self, functools.partial(method, self), name, args, kwargs)
@@ -216,6 +220,25 @@ def _recordable(method: Callable[..., Any], name: str) -> Any:
             raise
 
     return recordable
+
+
+def _outermost(method: Callable[..., Any], name: str, module: Module, args: Any, kwargs: Any) -> Any:
+    """The user's own call. `backprop` refuses a trace whose x or y was rewritten since `traced_forward`."""
+    for array, before in () if name == "traced_forward" else staleness.watched.get(id(args[0]), ()):
+        if (kept := array()) is None or kept.nbytes > WHOLE or kept.tobytes() != before:
+            staleness.check(module, args[0], array(), before)
+    token = staleness.inside.set(True)
+    try:
+        result = method(module, *args, **kwargs)
+    finally:
+        staleness.inside.reset(token)
+    if name != "traced_forward":
+        return result
+    x, (y, trace) = args[0], result
+    if type(x) is type(y) is np.ndarray and x.nbytes <= WHOLE >= y.nbytes and len(staleness.watched) <= MOST_TRACES:
+        staleness.watched[id(trace)] = (ref(x), x.tobytes()), (ref(y), y.tobytes())
+        return result
+    return y, staleness.watch(x, y, trace)
 
 
 Module.forward = _recordable(Module.forward, "forward")  # type: ignore[method-assign]

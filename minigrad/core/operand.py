@@ -77,9 +77,9 @@ class Operand(ArrayProxy):
     sum, mean, prod, var, std = map(_method, (np.sum, np.mean, np.prod, np.var, np.std))
     max, min, argmax, argmin, argsort = map(_method, (np.max, np.min, np.argmax, np.argmin, np.argsort))
     all, any, nonzero, cumsum, cumprod = map(_method, (np.all, np.any, np.nonzero, np.cumsum, np.cumprod))
-    ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
+    ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
     take, repeat, diagonal, trace = map(_method, (np.take, np.repeat, np.diagonal, np.trace))
-    dot, round, copy, searchsorted = map(_method, (np.dot, np.round, np.copy, np.searchsorted))
+    dot, round, searchsorted = map(_method, (np.dot, np.round, np.searchsorted))
     conj = conjugate = _method(np.conjugate)
     real, imag = property(_method(np.real)), property(_method(np.imag))
 
@@ -122,6 +122,12 @@ class Operand(ArrayProxy):
 
     def reshape(self, *shape: Any, order: Any = "C") -> Any:
         return np.reshape(self._array, shape[0] if len(shape) == 1 else shape, order)
+
+    def copy(self, order: Any = "C") -> Any:
+        return np.copy(self._array, order)
+
+    def flatten(self, order: Any = "C") -> Any:
+        return np.ravel(self._array, order).copy()
 
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self._array, axes[0] if len(axes) == 1 else axes or None)

@@ -98,6 +98,10 @@ class Buffer(Owned):
     def __init__(self, data: Any) -> None:
         self.data = asarray(np.array(to_numpy(data), order="C"))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_tensor = name == "data" and isinstance(value, Operand) and not isinstance(value, Owned)
+        super().__setattr__(name, value.__buffer_value__(self) if is_tensor else value)
+
 
 @lacks("grad", "requires_grad", "requires_grad_")
 class Parameter(Owned):

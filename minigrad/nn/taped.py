@@ -8,6 +8,7 @@ from minigrad.autodiff.graph import value
 from minigrad.autodiff.recording import sources_of
 from minigrad.autodiff.tape import Tape, evaluate
 from minigrad.autodiff.tensor import Tensor
+from minigrad.autodiff.views import copied
 from minigrad.backend.arrays import beside, is_float, on_gpu
 from minigrad.core.calls import call_with_input
 from minigrad.core.module import Module, walk
@@ -58,7 +59,7 @@ class Taped(Module):
     def forward(self, x: Any) -> Any:
         x = self._input(x)
         try:
-            return map_leaves(operand, call_with_input(self, x))
+            return map_leaves(operand, call_with_input(self, map_leaves(copied, x)))
         except (TypeError, ValueError):
             if recorder.get() is not None or not any(map(on_gpu, leaves(x))):
                 raise
@@ -66,9 +67,9 @@ class Taped(Module):
 
     def traced_forward(self, x: Any) -> tuple[Any, TapedTrace]:
         tape = Tape(training=super().training)
-        x = map_leaves(lambda leaf: tape.variable(leaf) if is_float(leaf) else leaf, self._input(x))
+        x = map_leaves(lambda leaf: tape.variable(leaf) if is_float(leaf) else leaf, map_leaves(copied, self._input(x)))
         y = evaluate(tape, call_with_input, self, x)
-        return y if tape.nested else map_leaves(value, y), TapedTrace(x, y, tape)
+        return map_leaves(copied, y if tape.nested else map_leaves(value, y)), TapedTrace(x, y, tape)
 
     def backprop(self, trace: TapedTrace, dy: Any) -> tuple[Any, Grads]:
         inputs = [leaf for leaf in leaves(trace.x) if isinstance(leaf, Tensor)]

@@ -39,6 +39,21 @@ getitem_backward.backward(lambda ddx, dx, dy, x_shape, *index: getitem(ddx, *ind
 
 
 @op
+def add_slices(x_shape: tuple[int, ...], indices: tuple[Index, ...], *dys: Array) -> Array:
+    """The sum of `getitem_backward` over several reads of one array, with one array of zeros for them all."""
+    dx = xp(dys[0]).zeros(x_shape, dys[0].dtype)
+    for index, dy in zip(indices, dys, strict=True):
+        if any(getattr(item, "ndim", 0) > 0 and item.dtype.kind != "b" for item in index):
+            xp(dy).add.at(dx, index, dy)
+        else:
+            dx[index] += dy
+    return dx
+
+
+add_slices.backward(lambda ddx, dx, x_shape, indices, *dys: (None, None, *[getitem(ddx, *index) for index in indices]))
+
+
+@op
 def gather(x: Array, indices: Array, axis: int) -> Array:
     """y[i, j] = x[indices[i, j], j] for axis 0, and so on."""
     return x[along_axis(indices, axis)]

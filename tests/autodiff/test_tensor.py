@@ -134,10 +134,6 @@ def assign_to_entry(x):
     return total
 
 
-def assign_to_tensor(x):
-    x[0] = 1
-
-
 @pytest.mark.parametrize(
     ("f", "message"),
     [
@@ -155,7 +151,6 @@ def assign_to_tensor(x):
         (lambda x: math.exp(x[0]), "np.exp"),
         (write_into_array, r"a = a \+ b"),
         (assign_to_entry, "gradient would be lost"),
-        (assign_to_tensor, "functional.put"),
         (lambda x: x.sum().backward(), "gradient of a gradient"),
     ],
 )
