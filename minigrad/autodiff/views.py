@@ -26,11 +26,18 @@ class View(NamedTuple):
     writable: bool = True
 
 
+class _Reference(ref[Tensor]):
+    """A plain weak reference would compare two Tensors entry by entry."""
+
+    __slots__ = ()
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
 def link(tensor: Tensor, view: View) -> None:
     """Make `tensor` follow the writes to `view.base`."""
     users = view.base.users
     tensor.view = view
-    users.add(ref(tensor, users.discard))
+    users.add(_Reference(tensor, users.discard))
 
 
 def copy(x: Tensor, order: Any = "K") -> Tensor:
