@@ -146,14 +146,14 @@ def _setitem(x: Tensor, index: Any, values: Any) -> None:
     write(x, new, [values])
 
 
-def _at(reduce: str, a: Any, indices: Any, b: Any) -> None:
-    if not isinstance(a, Tensor):
-        raise UnsupportedError(_INTO_ARRAY)
+def _at(reduce: str, a: Tensor, indices: Any, b: Any) -> None:
     write(a, put(a, indices, b, reduce), [b])
 
 
-OVERRIDES.update({getattr(np, name).at: partial(_at, reduce) for reduce, name in ops.COMBINERS.items()})
-OVERRIDES[np.copyto] = lambda dst, src: operator.setitem(dst, ..., src)
+# These return nothing, and write into their first argument.
+_WRITERS: dict[Any, Any] = {getattr(np, name).at: partial(_at, reduce) for reduce, name in ops.COMBINERS.items()}
+_WRITERS[np.copyto] = lambda dst, src: operator.setitem(dst, ..., src)
+
 OVERRIDES[np.copy] = lambda a, order="K": copy(a, order)
 
 _INTO_ARRAY = (
@@ -165,6 +165,8 @@ _INTO_ARRAY = (
 @override(Tensor)
 def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A NumPy function of Tensors, with its `out`."""
+    if function in _WRITERS and not kwargs and isinstance(args[0], Tensor):
+        return _WRITERS[function](*args)
     out = kwargs.get("out")
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if function is np.nan_to_num and not kwargs.get("copy", args[1] if len(args) > 1 else True):
