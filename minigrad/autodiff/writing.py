@@ -174,6 +174,8 @@ def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if isinstance(out, Tensor):
         settings = {name: setting for name, setting in kwargs.items() if name != "out"}
         new = run_override(function, args, settings)
+        if "where" in settings and isinstance(function, np.ufunc):  # what it leaves out keeps its value
+            new = np.where(settings["where"], new, out)
         return _store(out, new, [arg for arg in args if arg is not out], function.__name__)
     try:
         if out is not None:

@@ -39,6 +39,16 @@ def test_a_ufunc_leaves_out_what_where_excludes():
     assert (y.tolist(), pull_back(np.ones(3))[0].tolist()) == ([0, 0, np.log(2)], [0, 0, 0.5])
 
 
+@pytest.mark.parametrize("make", [np.ones_like, lambda a: 3 * a])
+def test_what_where_excludes_stays_in_out(make):
+    def f(a, b):
+        return [np.divide(a, b, out=make(a), where=[True, False, True])]
+
+    args = [np.array([1.0, 2, 3]), np.array([2.0, 0, 4])]
+    np.testing.assert_array_equal(mg.vjp(f, *args)[0], f(*args))
+    assert_matches_differences(scalar(f), args)
+
+
 SINGULAR = np.array([[1.0, 2, 3], [2, 4, 6], [3, 6, 9]])
 
 
