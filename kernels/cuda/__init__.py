@@ -8,10 +8,10 @@ Nothing here waits for the device, but `error_flag.take`.
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, channels, conv, elementwise, embedding, lstm, optimizers, pool, row_norms, softmax
+from . import attention, channels, conv, elementwise, embedding, optimizers, pool, recurrent, row_norms, softmax
 
 KERNELS: dict[str, Callable[..., Any]] = {
     name: kernel
-    for family in (attention, channels, conv, elementwise, embedding, lstm, optimizers, pool, row_norms, softmax)
+    for family in (attention, channels, conv, elementwise, embedding, optimizers, pool, recurrent, row_norms, softmax)
     for name, kernel in family.KERNELS.items()
 }

@@ -7,6 +7,7 @@ its source, and converts or refuses every argument by the type that stands there
     int, i64, u64, float, bool     a number, cast; an integer that does not fit is an error
     const float*, const i64*, ...  a device array of just that dtype, copied if it is not in C order; or None
     float*, i64*, ...              the same, but a copy would lose what is written, so other orders are an error
+    Strided                        a float32 device array of four axes in any order, which is not copied; or None
     Window                         a struct of that source, as a tuple of its fields
     const Slot*                    a list of such tuples, uploaded as one table
 """
@@ -123,6 +124,8 @@ class Source:
             return _number(c_type, label)
         if c_type.endswith("*"):
             return functools.partial(_address, _pointer(c_type, label))
+        if c_type == "Strided":
+            return functools.partial(_strided, label)
         fields = [self._field(kind, f"{name} in {label}") for kind, name in declarations(self._structs[c_type], ";")]
         return lambda values, alive: tuple([pack(value, alive) for pack, value in zip(fields, values, strict=True)])
 
@@ -166,9 +169,7 @@ def _pointer(c_type: str, label: str) -> Convert:
     def convert(array: Array | None, alive: list[Array]) -> Array | None:
         if array is None:
             return None
-        if not isinstance(array, cupy.ndarray) or array.dtype != dtype:
-            got = f"{type(array).__module__}.{type(array).__name__} of {getattr(array, 'dtype', 'no dtype')}"
-            raise TypeError(f"{label} must be a device array of {dtype}, not {got}")
+        _check_array(array, dtype, label)
         if array.flags.c_contiguous:
             return array
         if written:
@@ -178,6 +179,21 @@ def _pointer(c_type: str, label: str) -> Convert:
         return alive[-1]
 
     return convert
+
+
+def _strided(label: str, array: Array | None, alive: list[Array]) -> tuple[int, ...]:
+    """The fields of `struct Strided` in strided.cuh."""
+    if array is None:
+        return (0,) * 9
+    _check_array(array, FLOAT32, label)
+    sizes = zip(array.shape, array.strides, strict=True)
+    return array.data.ptr, *array.shape, *[0 if size == 1 else stride // FLOAT32.itemsize for size, stride in sizes]
+
+
+def _check_array(array: Array, dtype: np.dtype[Any], label: str) -> None:
+    if not isinstance(array, cupy.ndarray) or array.dtype != dtype:
+        got = f"{type(array).__module__}.{type(array).__name__} of {getattr(array, 'dtype', 'no dtype')}"
+        raise TypeError(f"{label} must be a device array of {dtype}, not {got}")
 
 
 def _address(pointer: Convert, array: Array | None, alive: list[Array]) -> int:

@@ -6,7 +6,7 @@ import pytest
 import minigrad as mg
 from minigrad.backend.kernels import kernels
 from minigrad.ops.op import OPS
-from tests.kernels.cuda.comparing import check, family, floats, reference
+from tests.kernels.cuda.comparing import assert_same, check, family, floats, reference
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -160,15 +160,15 @@ def test_embedding_backward(ballots, rng, monkeypatch):
         (5, 5, None, False, 0.0),
         (7, 35, None, True, 0.3),
         (6, 4, None, True, 0.0),  # the first two queries see nothing
+        (43, 43, None, True, 0.2),
+        (45, 11, None, True, 0.0),  # whole blocks see nothing
         (3, 9, (3, 1, 1, 9), False, 0.0),
         (3, 9, (1, 1, 3, 1), True, 0.5),
         (3, 9, (3, 2, 3, 9), False, 0.0),
         (1, 1027, (1, 2, 1, 1027), False, 0.1),
     ],
 )
-@pytest.mark.parametrize("samples_at_once", [3, 2])
-def test_attention(queries, keys, mask_shape, causal, p, samples_at_once, rng, monkeypatch):
-    monkeypatch.setattr(family("attention"), "SCORES_AT_ONCE", samples_at_once * 2 * queries * keys)
+def test_attention(queries, keys, mask_shape, causal, p, rng):
     q, k, v = (floats(rng, 3, length, 2, size).swapaxes(1, 2) for length, size in [(queries, 5), (keys, 5), (keys, 3)])
     mask = mask_shape and np.where(rng.random(mask_shape) < 0.4, -np.inf, floats(rng, *mask_shape))
     settings = mask, causal, 0.4, p, KEY
@@ -176,18 +176,51 @@ def test_attention(queries, keys, mask_shape, causal, p, samples_at_once, rng, m
     check("attention_backward", floats(rng, *y.shape), q, k, v, y, logsumexp, *settings)
 
 
+def test_attention_with_wide_heads_in_any_order(rng):
+    q, k, v = floats(rng, 70, 9, 2, 1).T, floats(rng, 1, 2, 34, 70), floats(rng, 2, 33, 1, 34).transpose(2, 0, 3, 1)
+    mask = np.where(np.arange(34) < 32, -np.inf, floats(rng, 1, 1, 9, 34))  # the first tile of keys is hidden
+    settings = mask, False, 0.1, 0.0, 0
+    y, logsumexp = check("attention", q, k, v, *settings)
+    check("attention_backward", floats(rng, *y.shape[::-1]).T, q, k, v, y, logsumexp, *settings)
+
+
+def test_attention_under_a_huge_mask_weighs_the_keys_alike(rng):
+    q, k, v, dy = (floats(rng, 1, 1, 4, 3) for _ in range(4))
+    settings = np.full((1, 1, 1, 4), -1e9, np.float32), False, 0.5, 0.0, 0
+    y, logsumexp = reference("attention", q, k, v, *settings)
+    wanted = reference("attention_backward", dy, q, k, v, y, logsumexp, *settings)
+    dy, q, k, v, mask = map(mg.asarray, (dy, q, k, v, settings[0]))
+    got = kernels("cuda")["attention"](q, k, v, mask, *settings[1:])
+    assert_same(got, (y, logsumexp), 1e-5)
+    assert_same(kernels("cuda")["attention_backward"](dy, q, k, v, *got, mask, *settings[1:]), wanted, 1e-5)
+
+
+def test_attention_makes_no_array_of_scores(rng, emulated):
+    x = mg.asarray(floats(rng, 1, 1, 100, 2))
+    emulated.memory, settings = x.nbytes, (None, True, 1.0, 0.0, 0)
+    kernels("cuda")["attention_backward"](x, x, x, x, *kernels("cuda")["attention"](x, x, x, *settings), *settings)
+    assert emulated.launches == 3
+
+
+def test_merge_qkv(rng):
+    check("merge_qkv", floats(rng, 2, 4, 7, 5), floats(rng, 2, 7, 2, 5).swapaxes(1, 2), floats(rng, 5, 7, 2, 2).T)
+
+
+@pytest.mark.parametrize(
+    ("cell", "gates", "settings"), [("lstm", 4, ()), ("gru", 3, ()), ("rnn", 1, ("tanh",)), ("rnn", 1, ("relu",))]
+)
 @pytest.mark.parametrize(("hidden", "time"), [(1, 1), (5, 4), (35, 3)])
 @pytest.mark.parametrize("ragged", [False, True])
 @pytest.mark.parametrize("most_weights", [2**18, 0], ids=["one launch", "step by step"])
-def test_lstm(hidden, time, ragged, most_weights, rng, monkeypatch):
-    monkeypatch.setattr(family("lstm"), "MOST_WEIGHTS", most_weights)
-    x, h0, c0 = floats(rng, 3, time, 6), floats(rng, 3, hidden), floats(rng, hidden, 3).T
-    weights = floats(rng, 4 * hidden, 6) / 2, floats(rng, 4 * hidden, hidden) / 3
-    biases = (None, None) if ragged else (floats(rng, 4 * hidden), floats(rng, 4 * hidden))
+def test_recurrent(cell, gates, settings, hidden, time, ragged, most_weights, rng, monkeypatch):
+    monkeypatch.setattr(family("recurrent"), "MOST_WEIGHTS", most_weights)
+    x, states = floats(rng, 3, time, 6), [floats(rng, hidden, 3).T for _ in range(2 if cell == "lstm" else 1)]
+    weights = floats(rng, gates * hidden, 6) / 2, floats(rng, gates * hidden, hidden) / 3
+    biases = (None, None) if ragged else (floats(rng, gates * hidden), floats(rng, gates * hidden))
     lengths = np.array([time - 1, time, 0]) if ragged else None
-    outputs, h, c, gates, cells = check("lstm", x, h0, c0, *weights, *biases, lengths)
-    upstream = (floats(rng, *result.shape) for result in (outputs, h, c))
-    check("lstm_backward", *upstream, x, h0, c0, outputs, gates, cells, *weights, lengths, not ragged)
+    outputs, *rest = check(cell, x, *states, *weights, *biases, lengths, *settings)
+    upstream, kept = (floats(rng, *result.shape) for result in (outputs, *states)), rest[len(states) :]
+    check(f"{cell}_backward", *upstream, x, *states, outputs, *kept, *weights, lengths, *settings, not ragged)
 
 
 SHAPES = [(3, 5), (0,), (), (1025,), (33, 65), (1,), (2, 0)]
@@ -229,6 +262,10 @@ def test_kernels_loop_over_what_lies_beyond_the_grid(rng, monkeypatch):
     check("layer_norm", floats(rng, 5, 1025), None, None, 1e-5)
     check("channel_sum", floats(rng, 3100, 2))
     check("lstm", *(floats(rng, *shape) for shape in [(5, 2, 3), (5, 2), (5, 2), (8, 3), (8, 2)]), None, None, None)
+    check("gru", *(floats(rng, *shape) for shape in [(5, 2, 3), (5, 2), (6, 3), (6, 2)]), None, None, None)
+    q, k, v, dy = (floats(rng, 2, 2, 9, 3) for _ in range(4))
+    settings = None, True, 0.5, 0.0, 0
+    check("attention_backward", dy, q, k, v, *check("attention", q, k, v, *settings), *settings)
 
 
 def test_float64_empty_arrays_and_four_spatial_axes_go_to_the_reference():

@@ -49,7 +49,7 @@ MODELS = {
     mlp: ((6,), {"activate", "activate_backward"}, 56),
     cnn: ((1, 8, 8), {"image_to_columns", "columns_to_image", "batch_norm", "max_pool", "pool_backward"}, 102),
     lstm: ((7, 3), {"lstm", "lstm_backward"}, 70),
-    gpt: ((5,), {"attention_weights", "row_norm", "embedding_gather", "drop"}, 108),
+    gpt: ((5,), {"attention", "row_norm", "embedding_gather", "drop"}, 108),
 }
 each_model = pytest.mark.parametrize("build", MODELS, ids=lambda build: build.__name__)
 
