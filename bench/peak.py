@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from minigrad.backend.arrays import synchronize
+from minigrad.backend.cuda import synchronize
 from minigrad.kernels.cpu.runtime.launch import Task, kernel
 from minigrad.kernels.cpu.runtime.pointers import Floats
 from minigrad.kernels.cpu.runtime.target import LANES

@@ -14,7 +14,7 @@ import minigrad as mg
 from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
 from bench.workloads import WORKLOADS
 from minigrad import losses, nn, optim
-from minigrad.backend.arrays import synchronize
+from minigrad.backend.cuda import synchronize
 from minigrad.ops.linear import linear
 
 NN = SimpleNamespace(**{name: getattr(nn, name) for name in nn.__all__}, functions=np)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.backend.arrays import is_float, on_gpu, synchronize, xp
+from minigrad.backend.arrays import is_float, on_gpu, xp
 from minigrad.backend.choice import get_backend
+from minigrad.backend.cuda import synchronize
 from minigrad.backend.kernels import kernels
 from minigrad.core.arguments import real_number, whole_number
 from minigrad.core.console import for_stdout

@@ -74,9 +74,10 @@ struct Piece {
     __device__ i64 place(const Attention& a, i64 query) const { return (sample * heads + head) * a.q.rows + query; }
 
     // This warp's row of a result that lies as (samples, rows, heads, columns), set to zero. Null if it has none.
-    __device__ float* zeroed(float* result, i64 columns) const {
+    // Each row of a sample is followed by `gap` numbers that belong to other arrays.
+    __device__ float* zeroed(float* result, i64 columns, i64 gap) const {
         if (row >= rows) return nullptr;
-        float* own = result + ((sample * rows + row) * heads + head) * columns;
+        float* own = result + (sample * rows + row) * (heads * columns + gap) + head * columns;
         FOR_EACH_COLUMN(c, columns) own[c] = 0.0f;
         return own;
     }
@@ -103,7 +104,7 @@ struct Piece {
 extern "C" __global__ void attention(Attention a, float* outputs, float* logsumexp) {
     FOR_EACH_PIECE(number, a.q) {
         Piece p(a.q, number);
-        float* y = p.zeroed(outputs, a.v.columns);
+        float* y = p.zeroed(outputs, a.v.columns, 0);
         float peak = -INF, total = 0.0f;
         for (i64 first = 0; first < p.keys_seen(a); first += WARP) {
             i64 key = first + threadIdx.x;
@@ -123,10 +124,10 @@ extern "C" __global__ void attention(Attention a, float* outputs, float* logsume
 // dq, and two numbers for each query that the keys need: its sum of dy * y, and the sum of its weights. The latter is
 // 1, unless a huge logsumexp has rounded log(total) away.
 extern "C" __global__ void attention_backward_queries(Attention a, Strided dy, Strided y, const float* logsumexp,
-                                                      float* dqueries, float* means, float* totals) {
+                                                      float* dqueries, i64 gap, float* means, float* totals) {
     FOR_EACH_PIECE(number, a.q) {
         Piece p(a.q, number);
-        float* dq = p.zeroed(dqueries, a.q.columns);
+        float* dq = p.zeroed(dqueries, a.q.columns, gap);
         float mean = 0.0f, total = 0.0f, shift = dq ? logsumexp[p.place(a, p.row)] : 0.0f;
         if (dq) FOR_EACH_COLUMN(c, y.columns) mean += p.of(dy).at(p.row, c) * p.of(y).at(p.row, c);
         mean = row_sum(mean);
@@ -147,11 +148,11 @@ extern "C" __global__ void attention_backward_queries(Attention a, Strided dy, S
 
 // dk and dv. Here a warp has a key, and a lane has a query.
 extern "C" __global__ void attention_backward_keys(Attention a, Strided dy, const float* logsumexp, const float* means,
-                                                   const float* totals, float* dkeys, float* dvalues) {
+                                                   const float* totals, float* dkeys, float* dvalues, i64 gap) {
     FOR_EACH_PIECE(number, a.k) {
         Piece p(a.k, number);
-        float* dk = p.zeroed(dkeys, a.k.columns);
-        float* dv = p.zeroed(dvalues, a.v.columns);
+        float* dk = p.zeroed(dkeys, a.k.columns, gap);
+        float* dv = p.zeroed(dvalues, a.v.columns, gap);
         i64 blind = a.causal ? p.first_row + a.q.rows - a.k.rows : 0;  // queries that see none of these keys
         for (i64 first = blind > 0 ? blind : 0; first < a.q.rows; first += WARP) {
             i64 query = first + threadIdx.x, place = p.place(a, query);
@@ -165,17 +166,5 @@ extern "C" __global__ void attention_backward_keys(Attention a, Strided dy, cons
             add_rows(dv, 1.0f, weight * kept, p.of(dy), first);
             add_rows(dk, 1.0f, dscore * a.scale, p.of(a.q), first);
         }
-    }
-}
-
-// The heads of dq, dk and dv side by side, as (samples, rows, all heads, columns).
-extern "C" __global__ void merge_qkv(Strided dq, Strided dk, Strided dv, float* merged) {
-    i64 heads = dq.heads + dk.heads + dv.heads;
-    FOR_EACH(i, dq.samples * dq.rows * heads * dq.columns) {
-        i64 column = i % dq.columns, head = i / dq.columns % heads, token = i / dq.columns / heads;
-        i64 sample = token / dq.rows, row = token % dq.rows;
-        if (head < dq.heads) merged[i] = matrix(dq, sample, head).at(row, column);
-        else if (head < dq.heads + dk.heads) merged[i] = matrix(dk, sample, head - dq.heads).at(row, column);
-        else merged[i] = matrix(dv, sample, head - dq.heads - dk.heads).at(row, column);
     }
 }

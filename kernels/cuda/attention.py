@@ -3,7 +3,7 @@
 from typing import Any
 
 from .elementwise import dropout_settings
-from .launcher import WARP, Array, Grid, Source, blocks_for, each, new, suits
+from .launcher import WARP, Array, Grid, Source, blocks_for, new, suits
 
 SOURCE = Source("attention.cu")
 
@@ -44,19 +44,36 @@ def attention(q: Array, k: Array, v: Array, *settings: Any) -> Array:
 def attention_backward(dy: Array, q: Array, k: Array, v: Array, y: Array, logsumexp: Array, *settings: Any) -> Array:
     if not suits(dy, y, logsumexp) or not _fit(q, k, v, settings[0]):
         return NotImplemented
-    dq, dk, dv = (_new_by_token(x, x.shape[3]) for x in (q, k, v))
+    if q.shape == k.shape == v.shape:  # side by side, as self-attention's one projection needs them
+        merged, width = _new_by_token(q, 3 * q.shape[3]), q.shape[1] * q.shape[3]
+        gradients, starts, gap = _thirds(merged, q), [merged.reshape(-1)[i * width :] for i in range(3)], 2 * width
+    else:
+        starts, gap = [_new_by_token(x, x.shape[3]) for x in (q, k, v)], 0
+        gradients = [x.swapaxes(1, 2) for x in starts]
     fields, means, totals = _describe(q, k, v, *settings), new(*q.shape[:3]), new(*q.shape[:3])
-    SOURCE.launch("attention_backward_queries", _grid(q), fields, dy, y, logsumexp, dq, means, totals)
-    SOURCE.launch("attention_backward_keys", _grid(k), fields, dy, logsumexp, means, totals, dk, dv)
-    return dq.swapaxes(1, 2), dk.swapaxes(1, 2), dv.swapaxes(1, 2)
+    SOURCE.launch("attention_backward_queries", _grid(q), fields, dy, y, logsumexp, starts[0], gap, means, totals)
+    SOURCE.launch("attention_backward_keys", _grid(k), fields, dy, logsumexp, means, totals, *starts[1:], gap)
+    return tuple(gradients)
 
 
 def merge_qkv(dq: Array, dk: Array, dv: Array) -> Array:
-    if not suits(dq, dk, dv) or len({(len(x), *x.shape[2:]) for x in (dq, dk, dv)}) > 1:
+    """No launch at all for gradients that `attention_backward` has laid side by side."""
+    merged = dq.base
+    if merged is None or merged.size != 3 * dq.size or not merged.flags.c_contiguous:
         return NotImplemented
-    merged = new(len(dq), dq.shape[2], (dq.shape[1] + dk.shape[1] + dv.shape[1]) * dq.shape[3])
-    SOURCE.launch("merge_qkv", each(merged.size), dq, dk, dv, merged)
-    return merged
+    if list(map(_place, _thirds(merged, dq))) != list(map(_place, (dq, dk, dv))):
+        return NotImplemented
+    return merged.reshape(len(dq), dq.shape[2], 3 * dq.shape[1] * dq.shape[3])
+
+
+def _thirds(merged: Array, q: Array) -> list[Array]:
+    """(B, T, 3, heads, D) memory as three (B, heads, T, D) views."""
+    batch, heads, length, size = q.shape
+    return list(merged.reshape(batch, length, 3, heads, size).transpose(2, 0, 3, 1, 4))
+
+
+def _place(x: Array) -> tuple[Any, ...]:
+    return x.data.ptr, x.dtype, x.shape, x.strides
 
 
 KERNELS = {kernel.__name__: kernel for kernel in (attention, attention_backward, merge_qkv)}

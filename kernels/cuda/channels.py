@@ -21,13 +21,18 @@ def _channels(x: Array) -> Channels:
     return Channels(x.shape[0], x.shape[1], prod(x.shape[2:]))
 
 
-def sum_channels(source: Source, kernel: str, shape: Channels, sums: int, *arguments: Any) -> Array:
-    """Run a kernel that is built on `sum_channels<sums>` in channels.cuh. Returns (sums, channels)."""
+def sum_channels(source: Source, kernel: str, shape: Channels, sums: int, *arguments: Any, warps: int = 0) -> Array:
+    """Run a kernel that is built on `sum_channels<sums>` in channels.cuh. Returns (sums, channels).
+
+    The launch has about `warps` more warps for other work, in the blocks beyond blockIdx.z = 0.
+    """
     across = WARP if shape.inner == 1 else 1
     down = SUM_THREADS // across
     parts = blocks_for(shape.outer * shape.inner, down * MEMBERS_A_THREAD)
+    strips = -(-shape.channels // across)
+    layers = 1 + blocks_for(warps, strips * parts * SUM_THREADS // WARP)
     partial = new(parts, sums, shape.channels)
-    source.launch(kernel, Grid((-(-shape.channels // across), parts), (across, down)), shape, partial, *arguments)
+    source.launch(kernel, Grid((strips, parts, layers), (across, down)), shape, partial, *arguments)
     if parts > 1:
         partial = sum_channels(SOURCE, "channel_sums", Channels(parts, sums * shape.channels, 1), 1, partial)
     return partial.reshape(sums, shape.channels)

@@ -24,8 +24,9 @@ extern "C" __global__ void watch_indices(const i64* indices, i64 count, i64 size
     if (threadIdx.x == 0) *kept = all;
 }
 
-extern "C" __global__ void watch_loss(const float* losses, i64 count, i64 step, i64* flag) {
+// The losses are floats or doubles, and the other pointer is null.
+extern "C" __global__ void watch_loss(const float* floats, const double* doubles, i64 count, i64 step, i64* flag) {
     FOR_EACH(i, count) {
-        if (!isfinite(losses[i])) set_flag(flag, BAD_LOSS, step, 0, 0);
+        if (floats ? !isfinite(floats[i]) : !isfinite(doubles[i])) set_flag(flag, BAD_LOSS, step, 0, 0);
     }
 }

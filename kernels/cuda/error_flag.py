@@ -49,6 +49,5 @@ def watch_indices(indices: Array, size: int, ignore_index: int | None, step: int
 
 def watch_loss(value: Array, step: int) -> None:
     """Flag a loss that is not finite."""
-    if value.dtype != FLOAT32:
-        value = (value - value).astype(FLOAT32)  # 0 or NaN; a plain cast could overflow
-    SOURCE.launch("watch_loss", each(value.size), value, value.size, step, flag())
+    losses = (value, None) if value.dtype == FLOAT32 else (None, value.astype(np.float64, copy=False))
+    SOURCE.launch("watch_loss", each(value.size), *losses, value.size, step, flag())

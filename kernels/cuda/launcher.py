@@ -36,7 +36,7 @@ FLOAT32 = np.dtype(np.float32)
 
 WARP = 32
 THREADS = 256  # in a block, unless a kernel has reason for another number
-MOST_BLOCKS = 65535  # fills any GPU; kernels loop over what lies beyond
+MOST_BLOCKS = 65534  # fills any GPU, and one more still fits any axis of a grid; kernels loop over what lies beyond
 
 
 class Grid(NamedTuple):

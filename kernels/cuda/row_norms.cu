@@ -1,6 +1,6 @@
 // LayerNorm and RMSNorm, which is LayerNorm without the mean: `mean` is null for it. The threads of a row find its
 // statistics by shuffles and normalise it in the same launch. The gradients of the weight and the bias run down the
-// columns instead, so they have a launch of their own.
+// columns instead, so other blocks of the backward's launch compute them.
 #include "channels.cuh"
 
 extern "C" __global__ void row_norm(const float* x, const float* weight, const float* bias, float* y, float* mean,
@@ -24,11 +24,21 @@ extern "C" __global__ void row_norm(const float* x, const float* weight, const f
     }
 }
 
-// With g = dy weight and n = (x - mean) inverse_std:  dx = (g - mean(g) - n mean(g n)) inverse_std.
-extern "C" __global__ void row_norm_backward(const float* dy, const float* x, const float* mean,
-                                             const float* inverse_std, const float* weight, float* dx, i64 rows,
-                                             i64 columns) {
-    FOR_EACH_ROW(row, rows) {
+// With g = dy weight and n = (x - mean) inverse_std:  dx = (g - mean(g) - n mean(g n)) inverse_std, a warp for a row.
+// The blocks with blockIdx.z = 0 instead find dweight = sum(dy n) and dbias = sum(dy), over the rows.
+extern "C" __global__ void row_norm_backward(Channels shape, float* sums, const float* dy, const float* x,
+                                             const float* mean, const float* inverse_std, const float* weight,
+                                             float* dx) {
+    if (blockIdx.z == 0) {
+        sum_channels<2>(shape, sums, [=](i64 i, i64 row, i64, float* totals) {
+            totals[0] += dy[i] * (x[i] - (mean ? mean[row] : 0.0f)) * inverse_std[row];
+            totals[1] += dy[i];
+        });
+        return;
+    }
+    i64 columns = shape.count, layer = (i64)gridDim.x * gridDim.y;
+    i64 block = (blockIdx.z - 1) * layer + (i64)blockIdx.y * gridDim.x + blockIdx.x;
+    for (i64 row = block * blockDim.y + threadIdx.y; row < shape.outer; row += (gridDim.z - 1) * layer * blockDim.y) {
         i64 start = row * columns;
         float centre = mean ? mean[row] : 0.0f, inverse = inverse_std[row];
         auto g = [=](i64 c) { return weight ? dy[start + c] * weight[c] : dy[start + c]; };
@@ -42,13 +52,4 @@ extern "C" __global__ void row_norm_backward(const float* dy, const float* x, co
         stretch = row_sum(stretch) / (float)columns;
         FOR_EACH_COLUMN(c, columns) dx[start + c] = (g(c) - shift - n(c) * stretch) * inverse;
     }
-}
-
-// dweight = sum(dy n), dbias = sum(dy), over the rows.
-extern "C" __global__ void row_norm_sums(Channels shape, float* sums, const float* dy, const float* x,
-                                         const float* mean, const float* inverse_std) {
-    sum_channels<2>(shape, sums, [=](i64 i, i64 row, i64, float* totals) {
-        totals[0] += dy[i] * (x[i] - (mean ? mean[row] : 0.0f)) * inverse_std[row];
-        totals[1] += dy[i];
-    });
 }

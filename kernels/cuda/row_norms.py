@@ -24,9 +24,9 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) -
 def layer_norm_backward(dy: Array, x: Array, mean: Array | None, inverse_std: Array, weight: Array | None) -> Array:
     if not suits(dy, x, mean, inverse_std, weight):
         return NotImplemented
-    dx, size = new(*x.shape), (inverse_std.size, x.shape[-1])
-    SOURCE.launch("row_norm_backward", each_row(*size), dy, x, mean, inverse_std, weight, dx, *size)
-    dweight, dbias = sum_channels(SOURCE, "row_norm_sums", Channels(*size, 1), 2, dy, x, mean, inverse_std)
+    dx, shape = new(*x.shape), Channels(inverse_std.size, x.shape[-1], 1)
+    arrays = dy, x, mean, inverse_std, weight, dx
+    dweight, dbias = sum_channels(SOURCE, "row_norm_backward", shape, 2, *arrays, warps=shape.outer)
     return dx, dweight, dbias
 
 

@@ -42,11 +42,16 @@ extern "C" __global__ void softmax_backward(const float* dy, const float* y, flo
     }
 }
 
-// The loss and its gradient at once. The scale comes from `scale_on_device` where there is one, as when it depends on
-// how many labels are ignored. A label that is out of range counts as ignored here: its check has set the flag.
+// 1 / count, where a mean of nothing is 0.
+__device__ inline float share(i64 count) { return count ? 1.0f / (float)count : 0.0f; }
+
+// The loss and its gradient at once. The scale comes from `scale_on_device` or from `count` where there is one, as when
+// it depends on how many labels are ignored. A label that is out of range counts as ignored here: its check has set
+// the flag.
 extern "C" __global__ void cross_entropy(const float* logits, const i64* labels, float* losses, float* dlogits,
                                          i64 rows, i64 columns, i64 ignored, float scale,
-                                         const float* scale_on_device) {
+                                         const float* scale_on_device, const i64* count) {
+    if (count) scale = share(*count);
     if (scale_on_device) scale = *scale_on_device;
     FOR_EACH_ROW(row, rows) {
         const float* x = logits + row * columns;
@@ -59,4 +64,12 @@ extern "C" __global__ void cross_entropy(const float* logits, const i64* labels,
             dlogits[row * columns + c] = kept ? scale * error : 0.0f;
         }
     }
+}
+
+// The mean of those losses. The grid is one block.
+extern "C" __global__ void mean_loss(const float* losses, i64 rows, const i64* count, float* mean) {
+    float total = 0.0f;
+    FOR_EACH_COLUMN(row, rows) total += losses[row];
+    total = row_sum(total);
+    if (threadIdx.x == 0) *mean = total * share(*count);
 }

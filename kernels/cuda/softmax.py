@@ -4,7 +4,7 @@ from functools import partial
 
 import cupy
 
-from .launcher import FLOAT32, Array, Source, each_row, new, suits
+from .launcher import FLOAT32, THREADS, Array, Grid, Source, each_row, new, suits
 
 SOURCE = Source("softmax.cu")
 
@@ -28,8 +28,18 @@ def softmax_cross_entropy(logits: Array, labels: Array, ignore_index: int, scale
     losses, dlogits = new(rows), new(rows, columns)
     scales = (0.0, scale.astype(FLOAT32, copy=False)) if isinstance(scale, cupy.ndarray) else (scale, None)
     grid = each_row(rows, columns)
-    SOURCE.launch("cross_entropy", grid, logits, labels, losses, dlogits, rows, columns, ignore_index, *scales)
+    SOURCE.launch("cross_entropy", grid, logits, labels, losses, dlogits, rows, columns, ignore_index, *scales, None)
     return losses, dlogits
+
+
+def counted_cross_entropy(logits: Array, labels: Array, ignore_index: int, count: int | Array) -> Array:
+    if not suits(logits) or not isinstance(count, cupy.ndarray):
+        return NotImplemented
+    rows, columns = logits.shape
+    losses, dlogits, mean, grid = new(rows), new(rows, columns), new(), each_row(rows, columns)
+    SOURCE.launch("cross_entropy", grid, logits, labels, losses, dlogits, rows, columns, ignore_index, 0.0, None, count)
+    SOURCE.launch("mean_loss", Grid((1,), (THREADS,)), losses, rows, count, mean)
+    return mean, dlogits
 
 
 KERNELS = {
@@ -38,4 +48,5 @@ KERNELS = {
     "log_softmax": partial(_along, "softmax", True),
     "log_softmax_backward": partial(_along, "softmax_backward", True),
     "softmax_cross_entropy": softmax_cross_entropy,
+    "counted_cross_entropy": counted_cross_entropy,
 }

@@ -156,7 +156,7 @@ class Tensor(Operand):
             )
         if self.sources:
             raise UnsupportedError(f"A Tensor cannot become a plain array: its gradient would be lost. {advice()}")
-        return np.array(self.data, dtype, copy=copy)
+        return np.array(to_numpy(self.data), dtype, copy=copy)
 
     def item(self) -> Any:
         """The one number that it holds, off the tape."""

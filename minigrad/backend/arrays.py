@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from minigrad.backend import choice
 from minigrad.backend.choice import get_backend, resolve
-from minigrad.backend.cuda import FOR_TENSORS
+from minigrad.backend.cuda import FOR_TENSORS, upload
 from minigrad.errors import InputTypeError, ShapeError
 
 Array: TypeAlias = NDArray[Any]  # or CuPy's array, which has the same methods
@@ -63,7 +63,8 @@ def to_numpy(x: Any) -> Array:
 def asarray(x: Any, dtype: DTypeLike | None = None, backend: str | None = None) -> Array:
     """`x` as an array of `backend`, by default the one in force. Copies only if it has to."""
     if (get_backend() if backend is None else resolve(backend)) == "cuda":
-        return sys.modules["cupy"].asarray(to_numpy(x) if isinstance(x, np.ndarray) else x, dtype)
+        x = x.__operand__() if isinstance(x, ArrayProxy) else x
+        return upload(to_numpy(x) if isinstance(x, np.ndarray) else x, dtype)
     return np.asarray(to_numpy(x), dtype)
 
 
@@ -72,14 +73,14 @@ def beside(x: Any, like: Any) -> Array:
     if isinstance(x, ArrayProxy) and isinstance(x := x.__operand__(), ArrayProxy):
         return x  # type: ignore[return-value]  # the tape moves a Tensor when it meets another
     like = like.data if isinstance(like, ArrayProxy) else like
-    return xp(like).asarray(to_numpy(x) if isinstance(x, np.ndarray) else x) if on_gpu(like) else to_numpy(x)
+    return upload(to_numpy(x) if isinstance(x, np.ndarray) else x) if on_gpu(like) else to_numpy(x)
 
 
 def together(items: list[Any]) -> list[Any]:
     """The items, with the host arrays among them moved to the GPU if another one is there."""
     if "cupy" not in sys.modules or not any(map(on_gpu, items)):
         return items
-    return [sys.modules["cupy"].asarray(item) if isinstance(item, np.ndarray) else item for item in items]
+    return [upload(item) if isinstance(item, np.ndarray) else item for item in items]
 
 
 def as_features(x: Any, like: Array | None = None) -> Array:
@@ -102,10 +103,3 @@ def as_features(x: Any, like: Array | None = None) -> Array:
     if like is None:
         return array if array.dtype.kind == "f" else array.astype(np.float32)
     return beside(array, like).astype(like.dtype, copy=False)
-
-
-def synchronize() -> None:
-    """Wait until the GPU, if one is in use, has finished its work."""
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and "minigrad.kernels.cuda" in sys.modules:
-        cupy.cuda.get_current_stream().synchronize()

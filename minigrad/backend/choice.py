@@ -19,7 +19,7 @@ def resolve(name: str) -> str:
     spelled = name.strip().lower() if isinstance(name, str) else name
     if spelled not in NAMES:
         raise ConfigError(f"There is no backend {name!r}. Choose one of: {', '.join(NAMES)}.")
-    if spelled == "auto" and cuda.why_unavailable():
+    if spelled == "auto" and not cuda.is_usable():
         return cpu.or_numpy()
     if spelled in ("cuda", "gpu", "auto"):
         cuda.require()

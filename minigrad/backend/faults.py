@@ -29,6 +29,9 @@ _MIXED = re.compile(
     r"Unsupported type <class 'numpy\.ndarray'>|Implicit conversion to a NumPy array"
     r"|cupy\.\S*ndarray\S*, got numpy\.ndarray|numpy\.ndarray (to cupy\.|cannot be used for fill)"
 )
+_OPERAND = re.compile(
+    r"(?:Unsupported type <class '[\w.]*\.|cupy\.\S*ndarray\S*, got (?:[\w.]*\.)?)(Parameter|Buffer|Tensor)\b"
+)
 
 _step: ContextVar[int | None] = ContextVar("step", default=None)
 
@@ -103,8 +106,15 @@ def undone_after_fault(arrays: Iterable[Array]) -> Iterator[None]:
 
 
 def explain_mixed_devices(error: Exception) -> None:
-    """If `error` is CuPy's refusal of a host array among device arrays, raise one that says what to do."""
-    if "cupy" in sys.modules and not isinstance(error, MinigradError) and _MIXED.search(str(error)):
+    """If `error` is CuPy's refusal of a host array or of a Parameter, raise one that says what to do."""
+    if "cupy" not in sys.modules or isinstance(error, MinigradError):
+        return
+    if refused := _OPERAND.search(str(error)):
+        raise InputTypeError(
+            f"A function or method of CuPy's got a {refused[1]}. Use an operator or NumPy's function, as in `x @ w` or "
+            f"np.concatenate, which work on every backend. CuPy says: {error}"
+        ) from error
+    if _MIXED.search(str(error)):
         raise InputTypeError(
             "An array on the host met one on the GPU. Make it beside `x`, as in np.zeros(shape, like=x), or move it "
             f"with mg.asarray or mg.to_numpy. CuPy says: {error}"

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypeVar
 
+from minigrad.backend.faults import explain_mixed_devices
 from minigrad.core.printing import add_path, layer_error
 from minigrad.errors import GradientError, InputTypeError, MinigradError, ShapeError
 
@@ -200,6 +201,7 @@ def _described(result: Any) -> str:
 
 def explain_error(error: Exception, members: Iterable[tuple[str, Any]]) -> None:
     """Add the layer's path to an error that leaves a module. If NumPy raised it, look for a reshaped parameter."""
+    explain_mixed_devices(error)
     members = list(members)
     add_path(error, members)
     if type(error) is not ValueError:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from minigrad import random
-from minigrad.backend.arrays import synchronize
+from minigrad.backend.cuda import synchronize
 from minigrad.core.module import Module, walk
 from minigrad.core.parameter import Buffer, substituted
 

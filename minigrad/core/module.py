@@ -215,7 +215,7 @@ def _recordable(method: Callable[..., Any], name: str) -> Any:
             if tape is None or tape.running is self:
                 return method(self, *args, **kwargs)
             return tape.intercept(self, functools.partial(method, self), name, args, kwargs)
-        except (MinigradError, ValueError) as error:
+        except (MinigradError, ValueError, TypeError) as error:
             guards.explain_error(error, walk(self))
             raise
 

@@ -90,6 +90,7 @@ class Operand(ArrayProxy):
         return NotImplemented if other is None or isinstance(other, str) else np.not_equal(self._array, other)
 
     __hash__ = object.__hash__
+    __cupy_override_elementwise_kernel__ = cuda.through_numpy
 
     @property
     def _array(self) -> Any:

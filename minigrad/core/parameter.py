@@ -37,7 +37,7 @@ class Owned(Operand):
         return function(*map_leaves(operand, args), **map_leaves(operand, kwargs))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.array(operand(self), dtype, copy=copy)
+        return np.array(to_numpy(operand(self)), dtype, copy=copy)
 
     def __getitem__(self, index: Any) -> Any:
         return operand(self)[map_leaves(operand, index)]

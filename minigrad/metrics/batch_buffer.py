@@ -1,15 +1,16 @@
-"""Feeding metrics many small batches at once. With a small model, the overhead of their NumPy calls matters."""
+"""Feeding metrics many small batches at once. With a small model, the overhead of their calls matters."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from minigrad.backend.arrays import Array
+from minigrad.backend.arrays import Array, on_gpu
 from minigrad.metrics.base import MergeableMetric
 
 MOST_BATCHES = 32
 LARGEST_OUTPUT = 2**13  # numbers; for more, the copy costs more than the calls
+LARGEST_ON_GPU = 2**18  # where each call is a launch
 
 
 class BatchBuffer:
@@ -22,8 +23,9 @@ class BatchBuffer:
         self._waiting: list[tuple[Array, Array]] = []
 
     def add(self, output: Any, target: Any) -> None:
-        small = self._allowed and type(output) is type(target) is np.ndarray and output.size <= LARGEST_OUTPUT
-        layout = (output.shape, target.shape, target.dtype) if small and target.ndim else None
+        largest = LARGEST_OUTPUT if type(output) is np.ndarray else LARGEST_ON_GPU if on_gpu(output) else None
+        small = self._allowed and largest and type(output) is type(target) and output.size <= largest
+        layout = (type(output), output.shape, target.shape, target.dtype) if small and target.ndim else None
         if layout is not None and layout == self._layout:
             self._waiting.append((output.copy(), target.copy()))  # a generator may fill the same arrays again
             if len(self._waiting) == MOST_BATCHES:

@@ -28,6 +28,13 @@ def as_float64(value: Any) -> Any:
     return value.astype(np.float64) if on_gpu(value) else float(value)
 
 
+def _product(value: Any, weight: Any) -> Any:
+    """value · weight in double precision. On a GPU that is one launch."""
+    if on_gpu(value) or on_gpu(weight):
+        return np.multiply(*[x if on_gpu(x) else float(x) for x in (value, weight)], dtype=np.float64)
+    return float(value) * weight
+
+
 def prepare_metrics(metrics: Sequence[Metric], loss: object) -> None:
     """Check that each is a metric with a name of its own, and let it take its unset options from the loss."""
     names = list(RESERVED_NAMES)
@@ -73,12 +80,12 @@ class RunningMetrics:
         if out is not None:
             self.rows += rows
             weight = rows if out.denominator is None else out.denominator
-            weight = weight if type(weight) is int else as_float64(weight)
-            self._add("loss", as_float64(out.loss) * (1.0 if self.summed else weight), weight)
+            weight = weight if type(weight) is int or on_gpu(weight) else float(weight)
+            self._add("loss", _product(out.loss, 1.0 if self.summed else weight), weight)
             for name, value in out.extras.items() if out.extras else ():
                 if name not in self._sums and name in (*RESERVED_NAMES, *(metric.name for metric in self.metrics)):
                     raise ConfigError(f"A step returned an extra named {name!r}, but that name is taken.")
-                self._add(name, as_float64(value) * weight, weight)
+                self._add(name, _product(value, weight), weight)
             if out.output is None and self.metrics:
                 raise ConfigError("The Learner has metrics, but a step returned no `output` and `target` for them.")
             if self._mergeable:
@@ -90,6 +97,7 @@ class RunningMetrics:
 
     def _add(self, name: str, value: Any, weight: Any) -> None:
         total, weights = self._sums.get(name, (0.0, 0.0))
+        weights = np.float64(weights) if on_gpu(weight) and not on_gpu(weights) else weights  # or float32 would win
         self._sums[name] = total + value, weights + weight
 
     def _rows_of_all_ranks(self, out: Any) -> list[tuple[Any, Any]]:

@@ -145,6 +145,23 @@ def _add_alike(a: Any, b: Any) -> Any:
     return add(a, b) if alike and is_float(a) else NotImplemented
 
 
+@UFUNCS[np.remainder].kernel("cuda")
+def _exact_remainder(a: Any, b: Any) -> Any:
+    """CuPy's own is a − floor(a / b) · b, which is wrong where the quotient is rounded or b is infinite."""
+    if not is_float(rest := np.fmod(a, b)):
+        return NotImplemented
+    return np.copysign(np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest), b)
+
+
+@UFUNCS[np.floor_divide].kernel("cuda")
+def _exact_quotient(a: Any, b: Any) -> Any:
+    """CuPy's own is floor(a / b), which makes 1 // 0.1 ten, though 0.1 is a little more than a tenth."""
+    if not is_float(rest := np.fmod(a, b)):
+        return NotImplemented
+    quotient = np.rint((a - rest) / b) - ((rest != 0) & ((rest < 0) != (b < 0)))
+    return np.where(xp(rest).asarray(b == 0), a / b, quotient)
+
+
 @op
 def where(condition: Array, a: Array | float, b: Array | float) -> Array:
     """a where the condition holds, b elsewhere. dy goes to the one that was chosen."""

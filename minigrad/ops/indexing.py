@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backend.arrays import Array, beside, on_gpu, to_numpy, xp
+from minigrad.backend.arrays import Array, xp
 from minigrad.ops.complex import holomorphic
 from minigrad.ops.embedding import embedding_backward
 from minigrad.ops.op import op
@@ -71,9 +71,6 @@ def along_axis(indices: Array, axis: int) -> Index:
 @op
 def put(x: Array, values: Array, reduce: str | None, *index: Any) -> Array:
     """A copy of x with `values` at `index`: in place of what was there, or combined with it by one of `COMBINERS`."""
-    if on_gpu(x) and reduce is not None and (reduce == "multiply" or x.dtype.itemsize < 4):  # CuPy has no such `at`
-        index = tuple(to_numpy(item) if on_gpu(item) else item for item in index)
-        return beside(put(to_numpy(x), to_numpy(values), reduce, *index), x)
     y = x.copy()
     if reduce is None:
         y[index] = values

@@ -1,10 +1,14 @@
 """Each loss before its reduction, with the gradient of its sum. A loss ends the graph, so one call gives both."""
 
+from typing import Any
+
 import numpy as np
 
 from minigrad.backend.arrays import Array
 from minigrad.ops.activations import sigmoid
-from minigrad.ops.softmax import log_softmax
+from minigrad.ops.indices import check_indices
+from minigrad.ops.op import op
+from minigrad.ops.softmax import log_softmax, mean_cross_entropy, reciprocal, softmax_cross_entropy
 
 LEAST_LOG = -100  # where binary cross-entropy cuts off its logarithms, as PyTorch does
 TINY = 1e-12
@@ -63,3 +67,16 @@ def p_norm(x: Array, p: float) -> tuple[Array, Array]:
     """norm = (Σ |x|ᵖ)^(1/p) over the last axis,  dx = sign(x) · (|x| / norm)^(p − 1), for p ≥ 1."""
     norm = (abs(x) ** p).sum(-1, keepdims=True) ** (1 / p)
     return norm[..., 0], np.sign(x) * (abs(x) / np.where(norm == 0, 1, norm)) ** (p - 1)
+
+
+@op(returns="loss dlogits")
+def counted_cross_entropy(logits: Array, labels: Array, ignore_index: int, count: int | Array) -> tuple[Any, Array]:
+    """`mean_cross_entropy` of labels that have been checked, of which `count` are not ignored."""
+    scale = reciprocal(count, logits)
+    losses, dlogits = softmax_cross_entropy(logits, labels, ignore_index, scale)
+    return losses.sum() * scale, dlogits
+
+
+@mean_cross_entropy.kernel("cuda")
+def _in_three_launches(logits: Array, labels: Array, ignore_index: int) -> Any:
+    return counted_cross_entropy(logits, labels, ignore_index, check_indices(labels, logits.shape[1], ignore_index))

@@ -20,6 +20,7 @@ from minigrad.onnx.runtime.arithmetic import (
     power_of_two,
     reduce_max,
     reduce_min,
+    remainder,
     saturate,
 )
 from minigrad.onnx.runtime.common import checked, numbers, place, receive
@@ -131,6 +132,7 @@ __all__ = [
     "recurrent",
     "reduce_max",
     "reduce_min",
+    "remainder",
     "requantize",
     "reshape",
     "resize",

@@ -7,11 +7,17 @@ import numpy as np
 from minigrad.autodiff import functional as F
 from minigrad.autodiff.graph import value
 from minigrad.onnx.runtime.common import DType, Number, Numbers, indices_along, library
+from minigrad.ops.arithmetic import UFUNCS
 
 
 def divide(a: Any, b: Any) -> Any:
     """The quotient of integers, rounded towards zero."""
     return (a - np.fmod(a, b)) // b
+
+
+def remainder(a: Any, b: Any) -> Any:
+    """a % b of floats, exact on a GPU too."""
+    return UFUNCS[np.remainder](a, b)
 
 
 def power(base: Any, exponent: Any) -> Any:

@@ -67,6 +67,12 @@ def test_cross_entropy(shape, scale, rng):
     check("softmax_cross_entropy", 4 * floats(rng, *shape), labels, -100, scale)
 
 
+@pytest.mark.parametrize(("rows", "kept"), [(1, 1), (300, 299), (5, 0)])
+def test_mean_cross_entropy(rows, kept, rng):
+    labels = np.where(np.arange(rows) < kept, rng.integers(7, size=rows), -100)
+    check("counted_cross_entropy", floats(rng, rows, 7), labels, -100, np.array(kept))
+
+
 def test_cross_entropy_at_the_extremes():
     logits = np.array([[1000, 0], [-1000, -1000], [0, -np.inf], [np.nan, 0]], np.float32)
     losses, _ = check("softmax_cross_entropy", logits, np.array([1, 0, 0, 7]), 7, 0.5)
@@ -203,7 +209,12 @@ def test_attention_makes_no_array_of_scores(rng, emulated):
 
 
 def test_merge_qkv(rng):
-    check("merge_qkv", floats(rng, 2, 4, 7, 5), floats(rng, 2, 7, 2, 5).swapaxes(1, 2), floats(rng, 5, 7, 2, 2).T)
+    table, settings = kernels("cuda"), (None, False, 1.0, 0.0, 0)
+    dy, *qkv = (mg.asarray(floats(rng, 2, 3, 7, 5)) for _ in range(4))
+    dq, dk, dv = table["attention_backward"](dy, *qkv, *table["attention"](*qkv, *settings), *settings)
+    assert_same(table["merge_qkv"](dq, dk, dv), reference("merge_qkv", *map(mg.to_numpy, (dq, dk, dv))), 0)
+    for others in [(dk, dq, dv), (dq, dk.copy(), dv), (dq, dk, dv[::-1]), (dq[:1], dk[:1], dv[:1]), qkv]:
+        assert table["merge_qkv"](*others) is NotImplemented
 
 
 @pytest.mark.parametrize(
@@ -261,6 +272,7 @@ def test_kernels_loop_over_what_lies_beyond_the_grid(rng, monkeypatch):
     check("softmax", floats(rng, 37, 3), -1)
     check("layer_norm", floats(rng, 5, 1025), None, None, 1e-5)
     check("channel_sum", floats(rng, 3100, 2))
+    check("rms_norm_backward", floats(rng, 50, 3), floats(rng, 50, 3), floats(rng, 50), None)
     check("lstm", *(floats(rng, *shape) for shape in [(5, 2, 3), (5, 2), (5, 2), (8, 3), (8, 2)]), None, None, None)
     check("gru", *(floats(rng, *shape) for shape in [(5, 2, 3), (5, 2), (6, 3), (6, 2)]), None, None, None)
     q, k, v, dy = (floats(rng, 2, 2, 9, 3) for _ in range(4))

@@ -12,7 +12,7 @@ from tests.kernels.cuda.stand_in import require
 
 FILES = sorted(path.stem for path in (Path(__file__).parents[3] / "kernels" / "cuda").glob("*.cu"))
 RAW_MODULE_OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space")
-IN_DOUBLE = {"squared_norm"}
+IN_DOUBLE = {"squared_norm", "watch_loss"}
 MOST_THREADS = 512  # that any launch asks for
 REGISTERS_A_BLOCK = 65536
 

@@ -16,9 +16,11 @@ def failing(message):
     return call
 
 
-def cupy_with(count_devices, ones=None):
+def cupy_with(count_devices, ones=None, capability="90", version=13000):
     cupy = ModuleType("cupy")
-    cupy.cuda, cupy.ones = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=count_devices)), ones
+    runtime = SimpleNamespace(getDeviceCount=count_devices, runtimeGetVersion=lambda: version)
+    cupy.cuda = SimpleNamespace(runtime=runtime, Device=lambda: SimpleNamespace(compute_capability=capability))
+    cupy.ones = ones
     return cupy
 
 
@@ -30,13 +32,19 @@ def cupy_with(count_devices, ones=None):
         (cupy_with(failing("cudaErrorNoDevice: none is detected")), r"no NVIDIA GPU is visible.*CUDA_VISIBLE_DEVICES"),
         (cupy_with(lambda: 0), "no NVIDIA GPU is visible"),
         (cupy_with(lambda: 1, failing("\n===\nFailed to find CUDA headers.\nMore")), r"CUDA headers\).*pip install"),
+        (cupy_with(lambda: 1, capability="61"), r'capability, 6\.1: run `pip uninstall cupy-cuda13x`.*"\.\[cuda12\]"'),
+        (cupy_with(lambda: 1, failing("no cuBLAS"), capability="61", version=12090), r"\(no cuBLAS\)"),
     ],
-    ids=["no CuPy", "no driver", "no device", "no device counted", "no toolkit"],
+    ids=["no CuPy", "no driver", "no device", "no device counted", "no toolkit", "old card", "old card, CUDA 12"],
 )
-def test_the_error_names_the_remedy_and_auto_is_cpu(cupy, message, monkeypatch):
+def test_the_error_names_the_remedy_and_auto_is_cpu(cupy, message, monkeypatch, recwarn):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     with pytest.raises(BackendError, match=message) as raised:
         mg.set_backend("cuda")
     assert "\n" not in str(raised.value)
     with mg.use_backend("auto"):
         assert mg.get_backend() == "cpu"
+    # `auto` is silent where there is no card, and says why it leaves one unused.
+    assert ["Running on the CPU" in str(each.message) for each in recwarn] == [True] * (
+        "on the GPU" in str(raised.value)
+    )

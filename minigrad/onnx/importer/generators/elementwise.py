@@ -60,7 +60,9 @@ def divide(node: Node) -> str:
 @generates("Mod", foldable=True)
 def remainder(node: Node) -> str:
     a, b = node.operands(0, 1)
-    return f"np.fmod({a}, {b})" if node.choice("fmod", 0, 1) else f"{a} % {b}"
+    if node.choice("fmod", 0, 1):
+        return f"np.fmod({a}, {b})"
+    return f"rt.remainder({a}, {b})" if is_float(node.dtype(0)) else f"{a} % {b}"
 
 
 @generates("Pow", foldable=True)

@@ -18,6 +18,7 @@ extern "C" float expf(float), logf(float), log1pf(float), sqrtf(float), tanhf(fl
     fabsf(float), fmaxf(float, float);
 inline bool isnan(float x) { return __builtin_isnan(x); }
 inline bool isfinite(float x) { return __builtin_isfinite(x); }
+inline bool isfinite(double x) { return __builtin_isfinite(x); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 

@@ -17,6 +17,13 @@ SIZES = {"shape", "newshape", "axis", "axes", "reps", "pad_width", "start", "sto
 WAITING_METHODS = {"item", "tolist", "tobytes", "tofile", "nonzero", "compress"}
 
 
+# Where CuPy's formula for floats is not NumPy's.
+FLOAT_FORMULAS = {
+    "floor_divide": lambda a, b: np.floor(a / b),
+    "remainder": lambda a, b: a - np.floor(a / b) * b,
+}
+
+
 def unwrap(value, seen):
     """The NumPy arrays under an argument. The device arrays that it held are added to `seen`."""
     if type(value) is ndarray:
@@ -57,7 +64,7 @@ def _wrap(name, result, operands):
         if result is operand._host:
             return operand
         if result.base is not None and np.may_share_memory(result, operand._host):
-            return ndarray(result)
+            return operand._view(result)
     device.routines[name] += 1
     return on_device(result)
 
@@ -99,27 +106,61 @@ def check_call(function, args, kwargs):
     return arguments
 
 
+def overriding(args):
+    """The method by which an argument takes over an element-by-element kernel, if one has it."""
+    hook = "__cupy_override_elementwise_kernel__"
+    return next((getattr(arg, hook) for arg in args if hasattr(arg, hook)), None)
+
+
+def _in_place(name):
+    """An operator such as `+=`. Unlike `+`, it calls CuPy's ufunc and does not ask `__array_ufunc__`."""
+    return lambda self, other: getattr(sys.modules["cupy"], name)(self, other, self)
+
+
+def _from_host(value):
+    """CuPy reads an object that is no array of its own through NumPy."""
+    return np.asarray(value) if hasattr(value, "__array__") and not isinstance(value, (ndarray, *SCALARS)) else value
+
+
 class ufunc:
     def __init__(self, name):
         self.__name__ = name
         self._real, self._numpy = getattr(real, name), getattr(np, name)
 
     def __call__(self, *args, out=None, **kwargs):
+        if own := overriding(args):
+            return own(self._real, *args, **kwargs, **({} if out is None else {"out": out}))
+        if len(args) > self._numpy.nin and self._numpy.nout == 1:
+            *args, out = args
         if unknown := kwargs.keys() - {"dtype", "casting"}:
             raise TypeError(f"Wrong arguments {unknown}")
         for arg in args:
             if not isinstance(arg, (ndarray, *SCALARS)):
                 raise TypeError(f"Unsupported type {type(arg)}")
-        return compute(self.__name__, self._numpy, *args, **kwargs, **({} if out is None else {"out": out}))
+        return compute(self.__name__, self._formula, *args, **kwargs, **({} if out is None else {"out": out}))
+
+    def _formula(self, *args, **kwargs):
+        formula = FLOAT_FORMULAS.get(self._numpy.__name__)
+        values = formula(*args) if formula and np.result_type(*args).kind == "f" else None
+        result = self._numpy(*args, **kwargs)
+        if values is None:
+            return result
+        result = np.asarray(result)
+        result[...] = values
+        return result
 
     def at(self, a, indices, b=None):
         if self.__name__ not in ("add", "maximum", "minimum"):
             raise NotImplementedError(f"`{self.__name__}.at` is not supported for floats")
-        if a.dtype.itemsize < 4 and a.dtype != np.float16:
+        if a.dtype.kind == "c" or (a.dtype.itemsize < 4 and (self.__name__, a.dtype) != ("add", np.float16)):
             raise TypeError(f"cupy.{self.__name__}.at does not support {a.dtype}")
         device.routines[f"{self.__name__}.at"] += 1
         with np.errstate(all="ignore"):
-            self._numpy.at(a._host, a._index(indices), np.asarray(unwrap(b, []), a.dtype))
+            index, values = a._index(indices), np.asarray(unwrap(b, []), a.dtype)
+            # The atomic maximum and minimum call fmaxf and fminf, which pass over NaN and round a double.
+            {"add": np.add, "maximum": np.fmax, "minimum": np.fmin}[self.__name__].at(a._host, index, values)
+            if self.__name__ != "add" and a.dtype == np.float64:
+                a._host[index] = a._host[index].astype(np.float32)
 
     def __getattr__(self, method):
         if method not in ("reduce", "accumulate", "reduceat", "outer"):
@@ -130,17 +171,23 @@ class ufunc:
 
 
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
-    __slots__ = ("__weakref__", "_host")
+    __slots__ = ("__weakref__", "_host", "base")
     __array_priority__ = 100
 
-    def __init__(self, host):
-        self._host = host
+    def __init__(self, host, base=None):
+        self._host, self.base = host, base
+
+    def _view(self, host):
+        return ndarray(host, self if self.base is None else self.base)
+
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "subtract", "multiply", "true_divide"))
+    __ifloordiv__, __imod__, __ipow__ = map(_in_place, ("floor_divide", "remainder", "power"))
+    __iand__, __ior__, __ixor__ = map(_in_place, ("bitwise_and", "bitwise_or", "bitwise_xor"))
 
     shape = property(lambda self: self._host.shape)
     dtype = property(lambda self: self._host.dtype)
     ndim = property(lambda self: self._host.ndim)
     size = property(lambda self: self._host.size)
-    base = property(lambda self: None)
     data = property(lambda self: SimpleNamespace(ptr=self._host.ctypes.data if self.size else 0))
     device = property(lambda self: sys.modules["cupy"].cuda.Device())
 
@@ -154,10 +201,12 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             raise AttributeError(name)
         original, value = getattr(real.ndarray, name), getattr(self._host, name)
         if not callable(value):
-            return ndarray(value) if isinstance(value, np.ndarray) else value
+            return self._view(value) if isinstance(value, np.ndarray) else value
 
         def method(*args, **kwargs):
             arguments = check_call(original, (self, *args), kwargs)
+            if name == "clip" and (own := overriding(args)):
+                return own(SimpleNamespace(name="cupy_clip"), self, *args, **kwargs)
             if name in WAITING_METHODS or isinstance(arguments.get("repeats"), ndarray | list | tuple):
                 device.wait()
             return compute(name, getattr(np.ndarray, name), self, *args, **kwargs)
@@ -195,7 +244,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def _index(self, index):
         """An index as CuPy reads it: host arrays are uploaded, a mask waits, and what is out of range wraps."""
-        items = index if isinstance(index, tuple) else (index,)
+        items = tuple(map(_from_host, index if isinstance(index, tuple) else (index,)))
         if any(isinstance(item, (ndarray, np.ndarray, list, tuple)) for item in items):
             items = self._wrapped(items)
         return tuple(items) if any(item is ... for item in items) else (*items, ...)
@@ -223,12 +272,12 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, index):
         index = self._index(index)
         if not any(isinstance(item, np.ndarray | bool) for item in index):
-            return ndarray(self._host[index])
+            return self._view(self._host[index])
         device.routines["take"] += 1
         return on_device(self._host[index])
 
     def __setitem__(self, index, value):
-        index = self._index(index)
+        index, value = self._index(index), _from_host(value)
         if isinstance(value, ndarray):
             value = value._host
         elif np.ndim(value) and not any(isinstance(item, np.ndarray) for item in index):
@@ -236,6 +285,15 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         device.routines["assign"] += 1
         with np.errstate(all="ignore"):
             self._host[index] = value
+            if np.ndim(value) and any(isinstance(item, np.ndarray) for item in index):
+                self._first_write_wins(index, value)
+
+    def _first_write_wins(self, index, value):
+        """Which of several writes to one entry survives is undefined. NumPy keeps the last, so this keeps the first."""
+        places = np.arange(self.size).reshape(self.shape)[index]
+        values = np.empty(places.shape, self.dtype)
+        values[...] = value
+        self._host.flat[places.ravel()[::-1]] = values.ravel()[::-1]
 
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")

@@ -22,6 +22,7 @@ class Device:
     kernels: Counter = field(default_factory=Counter)  # launches of raw kernels, by name
     routines: Counter = field(default_factory=Counter)  # calls of CuPy's own, each at least one launch
     uploads: int = 0
+    pinned: int = 0  # bytes of host memory that CuPy would have pinned for them, and kept
     waits: list = field(default_factory=list)  # where each happened
 
     @property

@@ -8,7 +8,7 @@ import cupy as real
 import numpy as np
 
 from tests.kernels.cuda.emulator import Program
-from tests.kernels.cuda.stand_in.array import check_call, compute, laid_out_like, ndarray, on_device, ufunc
+from tests.kernels.cuda.stand_in.array import check_call, compute, laid_out_like, ndarray, on_device, overriding, ufunc
 from tests.kernels.cuda.stand_in.device import device
 
 # The size of their result depends on the data, or they test the data, though their docstrings do not say so.
@@ -28,6 +28,8 @@ def _translate(name, original, function):
     waits = name in WAITING or "may synchronize" in (original.__doc__ or "")
 
     def call(*args, **kwargs):
+        if name == "where" and (own := overriding(args)):
+            return own(SimpleNamespace(name="cupy_where"), *args)
         first = next(iter(check_call(original, args, kwargs).values()), None)
         while isinstance(first, list | tuple) and first:
             first = first[0]
@@ -70,6 +72,7 @@ def array(obj, dtype=None, copy=True, order="K"):
         return compute("stack", np.array, obj, dtype)
     values = np.asarray(obj, dtype)
     device.uploads += 1
+    device.pinned = max(device.pinned, 1 << values.nbytes.bit_length())
     return on_device(values, "F" if order == "F" or (order != "C" and values.flags.fnc) else "C")
 
 
@@ -158,7 +161,7 @@ def _memory_info():
 
 _stream = SimpleNamespace(synchronize=device.wait)
 cuda = SimpleNamespace(
-    Device=lambda: SimpleNamespace(id=0, mem_info=_memory_info(), synchronize=device.wait),
+    Device=lambda: SimpleNamespace(id=0, compute_capability="90", mem_info=_memory_info(), synchronize=device.wait),
     get_current_stream=lambda: _stream,
     memory=SimpleNamespace(OutOfMemoryError=real.cuda.memory.OutOfMemoryError),
     runtime=SimpleNamespace(
