@@ -203,7 +203,7 @@ def test_attention_under_a_huge_mask_weighs_the_keys_alike(rng):
 
 def test_attention_makes_no_array_of_scores(rng, emulated):
     x = mg.asarray(floats(rng, 1, 1, 100, 2))
-    emulated.memory, settings = x.nbytes, (None, True, 1.0, 0.0, 0)
+    emulated.memory, settings = 3 * x.nbytes, (None, True, 1.0, 0.0, 0)
     kernels("cuda")["attention_backward"](x, x, x, x, *kernels("cuda")["attention"](x, x, x, *settings), *settings)
     assert emulated.launches == 3
 

@@ -14,6 +14,7 @@ from minigrad.train.step import updater
 from tests.kernels.cuda.comparing import floats
 
 ROWS, BATCH, CLASSES = 14, 4, 5
+METRICS_LAUNCHES = 14
 
 
 def tiny():
@@ -45,11 +46,11 @@ def gpt():
 
 # The shape of a sample, some kernels that a step must use, and the most launches that it may take.
 MODELS = {
-    tiny: ((6,), {"activate", "activate_backward"}, 50),
-    mlp: ((6,), {"activate", "activate_backward"}, 56),
-    cnn: ((1, 8, 8), {"image_to_columns", "columns_to_image", "batch_norm", "max_pool", "pool_backward"}, 102),
-    lstm: ((7, 3), {"lstm", "lstm_backward"}, 70),
-    gpt: ((5,), {"attention", "row_norm", "embedding_gather", "drop"}, 108),
+    tiny: ((6,), {"activate", "activate_backward"}, 30),
+    mlp: ((6,), {"activate", "activate_backward"}, 36),
+    cnn: ((1, 8, 8), {"image_to_columns", "columns_to_image", "batch_norm", "max_pool", "pool_backward"}, 82),
+    lstm: ((7, 3), {"lstm", "lstm_backward"}, 50),
+    gpt: ((5,), {"attention", "row_norm", "embedding_gather", "drop"}, 80),
 }
 each_model = pytest.mark.parametrize("build", MODELS, ids=lambda build: build.__name__)
 
@@ -113,10 +114,11 @@ def test_a_step_takes_few_launches_and_never_waits(build, emulated, patient):
     learner(build).fit(data.Loader(samples(build), BATCH, shuffle=True), callbacks=[counting], progress=False)
     assert emulated.kernels.keys() >= kernels | {"cross_entropy"}
     assert emulated.kernels["adam"] == len(counting.counts) == 4
-    for launches, uploads, waits in counting.steps():
-        assert waits == []
-        assert uploads <= 2  # the tables of the gradient norm and of Adam; the data set lives on the device
-        assert launches <= most_launches, (emulated.kernels, emulated.routines)
+    launches, uploads, waits = zip(*counting.steps(), strict=True)
+    assert not any(waits)
+    assert max(uploads) <= 2  # the tables of the gradient norm and of Adam; the data set lives on the device
+    # The last batch is short, so there the metrics take in both it and those that they have held back.
+    assert max(*launches[:-1], launches[-1] - 2 * METRICS_LAUNCHES) <= most_launches, launches
 
 
 OPTIMIZERS = {

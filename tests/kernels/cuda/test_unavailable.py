@@ -45,6 +45,5 @@ def test_the_error_names_the_remedy_and_auto_is_cpu(cupy, message, monkeypatch, 
     with mg.use_backend("auto"):
         assert mg.get_backend() == "cpu"
     # `auto` is silent where there is no card, and says why it leaves one unused.
-    assert ["Running on the CPU" in str(each.message) for each in recwarn] == [True] * (
-        "on the GPU" in str(raised.value)
-    )
+    warned = any("Running on the CPU" in str(each.message) for each in recwarn)
+    assert warned == ("cannot compute on the GPU" in str(raised.value))

@@ -128,7 +128,7 @@ class ufunc:
         self._real, self._numpy = getattr(real, name), getattr(np, name)
 
     def __call__(self, *args, out=None, **kwargs):
-        if own := overriding(args):
+        if self.__name__ != "matmul" and (own := overriding(args)):
             return own(self._real, *args, **kwargs, **({} if out is None else {"out": out}))
         if len(args) > self._numpy.nin and self._numpy.nout == 1:
             *args, out = args
