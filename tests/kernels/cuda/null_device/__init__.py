@@ -34,8 +34,9 @@ REPLACED = {
         "version": "driverGetVersion runtimeGetVersion",
         "major_version": "_getCUDAMajorVersion",
         "device_attribute": "deviceGetAttribute",
-        "nothing": "setDevice free freeHost _ensure_context eventDestroy eventRecord streamDestroy streamWaitEvent",
+        "nothing": "setDevice _ensure_context eventDestroy eventRecord streamDestroy streamWaitEvent",
         "allocate": "malloc",
+        "release": "free freeHost",
         "allocate_pinned": "hostAlloc",
         "copy": "memcpy memcpyAsync",
         "fill": "memset memsetAsync",
@@ -47,7 +48,7 @@ REPLACED = {
     },
 }
 RETURNS = {
-    **dict.fromkeys(["nothing", "launch", "copy", "fill", "synchronize"], ctypes.py_object),
+    **dict.fromkeys(["nothing", "release", "launch", "copy", "fill", "synchronize"], ctypes.py_object),
     **dict.fromkeys(["finished", "memory_info", "properties"], ctypes.py_object),
     **dict.fromkeys(["handle", "allocate", "allocate_pinned"], ctypes.c_long),
 }
@@ -80,7 +81,7 @@ class Device:
 
 
 class _Library(ModuleType):
-    """cuBLAS, whose functions count their calls."""
+    """cuBLAS, cuSOLVER or cuFFT, whose functions count their calls."""
 
     def __init__(self, name, calls):
         super().__init__(name)
@@ -95,6 +96,19 @@ class _Library(ModuleType):
             return 1
 
         return 0 if name.startswith("CU") else function
+
+
+class _Plan:
+    """A plan of cuFFT's, for a complex transform along one axis."""
+
+    def __init__(self, *args, **kwargs):
+        pass
+
+    def get_output_array(self, a):
+        return sys.modules["cupy"].empty(a.shape, a.dtype)
+
+    def fft(self, a, out, direction):
+        sys.modules["cupy.cuda.cufft"].execute()
 
 
 def _build():
@@ -130,8 +144,13 @@ def install():
             for name in names.split():
                 _replace(importlib.import_module(module), name, function)
     libraries = importlib.import_module("cupy_backends.cuda.libs")
-    libraries.cublas = sys.modules[f"{libraries.__name__}.cublas"] = _Library("cublas", device.library_calls)
+    for name in ("cublas", "cusolver"):
+        sys.modules[f"{libraries.__name__}.{name}"] = vars(libraries)[name] = _Library(name, device.library_calls)
+    cufft = sys.modules["cupy.cuda.cufft"] = _Library("cufft", device.library_calls)
+    cufft.Plan1d, cufft.get_current_plan = _Plan, lambda: None
+    importlib.import_module("cupy.fft").config.get_plan_cache().set_size(0)
     importlib.import_module("cupy.cuda.compiler")._compile_module_with_cache = _load_without_compiling
+    importlib.import_module("cupy.cuda").set_allocator(None)  # a pool would hand out old values, to be read as sizes
     thrust = importlib.import_module("cupy.cuda.thrust")  # so does Thrust
     thrust.sort = thrust.argsort = thrust.lexsort = lambda *args: device.library_calls.update(["sort"])
     return device

@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <string.h>
 
+enum { ALIGNMENT = 256 };
 enum { TO_DEVICE = 1, TO_HOST = 2 };  // cudaMemcpyKind
 enum { MOST_THREADS = 1, MOST_X = 5, MOST_Y = 6, MOST_Z = 7, SHARED_BYTES = 8, WARP = 10, PROCESSORS = 16 };
 enum { MAJOR = 75, MINOR = 76 };  // cudaDeviceAttr
@@ -26,8 +27,19 @@ intptr_t handle(void) {
     return last += 64;
 }
 
-// Never freed: CuPy's pool uses it again.
-intptr_t allocate(size_t bytes) { return ((intptr_t)calloc(bytes + 512, 1) + 511) & ~(intptr_t)511; }
+// Zeros, so that what a kernel should have written reads the same on every run. The block's start is kept before it.
+intptr_t allocate(size_t bytes) {
+    void* block = calloc(bytes + 2 * ALIGNMENT, 1);
+    if (!block) return 0;
+    intptr_t address = ((intptr_t)block / ALIGNMENT + 2) * ALIGNMENT;
+    ((void**)address)[-1] = block;
+    return address;
+}
+
+PyObject* release(intptr_t address) {
+    if (address) free(((void**)address)[-1]);
+    Py_RETURN_NONE;
+}
 
 intptr_t allocate_pinned(size_t bytes) {
     pinned_bytes += bytes;
