@@ -10,6 +10,7 @@ from bench import footprint, timings
 HELP = {
     "steps": "whole training steps of five models, beside PyTorch and JAX",
     "sweep": "steps of many other models, beside PyTorch, in search of cliffs",
+    "derivatives": "a gradient penalty, per-sample gradients and other work for the tape, beside PyTorch",
     "ops": "each hot op, forward and backward, with its share of this machine's peak",
 }
 # These read their own arguments.

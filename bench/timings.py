@@ -1,4 +1,4 @@
-"""The three suites that race contestants against each other: `steps`, `sweep` and `ops`."""
+"""The suites that race contestants against each other: `steps`, `sweep`, `derivatives` and `ops`."""
 
 import argparse
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench import report
 from bench.contest import BenchError, race, started
+from bench.derivatives import DERIVATIVES
 from bench.hot_ops import HOT_OPS
 from bench.workloads import STEPS, SWEEP
 from minigrad.backend.choice import resolve
@@ -16,6 +17,7 @@ from minigrad.errors import import_extra
 SUITES: dict[str, tuple[Collection[str], list[str]]] = {
     "steps": (STEPS, ["torch", "torch.compile", "jax"]),
     "sweep": (SWEEP, ["torch"]),
+    "derivatives": (DERIVATIVES, ["torch"]),
     "ops": (HOT_OPS, ["torch"]),
 }
 

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
+from bench.derivatives import DERIVATIVES
 from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
 from bench.workloads import WORKLOADS
 from minigrad import losses, nn, optim
 from minigrad.backend.cuda import synchronize
+from minigrad.autodiff import functional
+from minigrad.backend.arrays import synchronize
 from minigrad.ops.linear import linear
 
 NN = SimpleNamespace(**{name: getattr(nn, name) for name in nn.__all__}, functions=np)
@@ -33,7 +36,7 @@ def starting_weights(name: str) -> dict[str, Any]:
     """What every contestant starts from."""
     mg.seed(0)
     with mg.use_backend("numpy"):
-        return (WORKLOADS.get(name) or HOT_OPS[name]).build(NN).state_dict()
+        return (WORKLOADS.get(name) or DERIVATIVES.get(name) or HOT_OPS[name]).build(NN).state_dict()
 
 
 def training_step(name: str, weights: dict[str, Any]) -> Callable[[], float]:
@@ -85,6 +88,27 @@ def hot_op(name: str, weights: dict[str, Any]) -> Callable[[], Any]:
     y, trace = layer.traced_forward(x)
     dy = _on_device(normal(y.shape, 1))
     return _finished(lambda: layer.backprop(trace, dy)[0])
+
+
+def derivative(name: str, weights: dict[str, Any]) -> Callable[[], Any]:
+    def per_sample(loss: Any, model: Any) -> Any:
+        each = mg.vmap(mg.grad(loss), (None, 0, 0))
+        return lambda *batch: mg.flatten(each(model, *batch))
+
+    lib = SimpleNamespace(
+        functions=np,
+        array=_on_device,
+        grad=lambda f, x: mg.grad(f)(x),
+        inner_grad=lambda f, x: mg.grad(f)(x),
+        gradients=lambda loss, model: mg.flatten(mg.grad(loss)(model)),
+        per_sample=per_sample,
+        tall_jacobian=mg.jacobian,
+        cross_entropy=losses.CrossEntropy().forward,
+        scatter_add=lambda x, rows, values: functional.put(x, rows, values, "add"),
+    )
+    model = DERIVATIVES[name].build(NN)
+    model.load_state_dict(weights)
+    return _finished(DERIVATIVES[name].prepare(lib, model))
 
 
 def _on_device(x: Any) -> Any:

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from bench.derivatives import DERIVATIVES
 from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
 from bench.workloads import WORKLOADS
 
@@ -156,6 +157,38 @@ def hot_op(name: str, weights: dict[str, Any]) -> Callable[[], Any]:
     y = layer(x)
     dy, inputs = _tensor(normal(y.shape, 1)), [x, *layer.parameters()]
     return _finished(lambda: torch.autograd.grad(y, inputs, dy, retain_graph=True)[0])
+
+
+def derivative(name: str, weights: dict[str, Any]) -> Callable[[], Any]:
+    """Plain autograd where that will do, since it is faster than `torch.func`."""
+
+    def grad(f: Any, x: Any, create_graph: bool = False) -> Any:
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(f(x), x, create_graph=create_graph)[0]
+
+    def gradients(loss: Any, model: Any) -> dict[str, Any]:
+        named = dict(model.named_parameters())
+        return dict(zip(named, torch.autograd.grad(loss(model), list(named.values())), strict=True))
+
+    def per_sample(loss: Any, model: Any) -> Any:
+        def of_weights(weights: Any, *sample: Any) -> Any:
+            return loss(partial(torch.func.functional_call, model, weights), *sample)
+
+        weights = {path: weight.detach() for path, weight in model.named_parameters()}
+        return partial(torch.func.vmap(torch.func.grad(of_weights), (None, 0, 0)), weights)
+
+    lib = SimpleNamespace(
+        functions=torch,
+        array=_tensor,
+        grad=grad,
+        inner_grad=partial(grad, create_graph=True),
+        gradients=gradients,
+        per_sample=per_sample,
+        tall_jacobian=torch.func.jacfwd,
+        cross_entropy=cross_entropy,
+        scatter_add=lambda x, rows, values: x.index_add(0, rows, values),
+    )
+    return _finished(DERIVATIVES[name].prepare(lib, _model(DERIVATIVES[name].build, weights)))
 
 
 def _finished(work: Callable[[], Any]) -> Callable[[], Any]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bench.derivatives import DERIVATIVES
 from bench.hot_ops import fingerprint
 from bench.workloads import WORKLOADS
 
@@ -32,7 +33,7 @@ class Worker:
         if name in WORKLOADS:
             self.work = self.library.training_step(name, weights)
             return [self.work() for _ in range(steps)]
-        self.work = self.library.hot_op(name, weights)
+        self.work = (self.library.derivative if name in DERIVATIVES else self.library.hot_op)(name, weights)
         return fingerprint(self.library.to_numpy(self.work()))
 
     def prepare_generation(self, folder: str, prompt: int, length: int) -> list[int]:

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any, Protocol
 
 from minigrad import random
-from minigrad.autodiff.graph import FOLLOWED, value
+from minigrad.autodiff.graph import FOLLOWED, backpropagate, clock, value
 from minigrad.autodiff.opaque import Box, OpaqueTrace, cause_of, on_arrays, unboxed
-from minigrad.autodiff.recording import sources_of
+from minigrad.autodiff.recording import sources_of, variable
 from minigrad.autodiff.tensor import Tensor
 from minigrad.core.inspection import Snapshot
 from minigrad.core.module import Module, first_paths
 from minigrad.core.parameter import Owned, substituted
-from minigrad.core.trees import leaves
+from minigrad.core.trees import leaves, with_leaves
 from minigrad.errors import UnsupportedError
 
 Method = Callable[..., Any]
@@ -77,6 +77,26 @@ def backprop(tape: Runner, module: Module, method: Method, trace: Any, dy: Any) 
                 raise
             cause = cause_of(error)
     return _on_arrays(tape, module, cause, lambda trace, dy: method(unboxed(trace), dy), trace, dy)
+
+
+def left_to_tape(x: Any) -> list[bool]:
+    """For each leaf of an input, whether it is in a tuple such as `nn.Mask`, whose gradient no `backprop` computes."""
+    if getattr(type(x), "left_to_tape", False) or not isinstance(x, (tuple, list, dict)):
+        return [isinstance(x, tuple)] * len(leaves(x))
+    return [flag for item in (x.values() if isinstance(x, dict) else x) for flag in left_to_tape(item)]
+
+
+def through_forward(
+    tape: Runner, module: Module, x: Any, wanted: list[bool], dys: list[Any], create_graph: bool
+) -> list[Any]:
+    """The gradients of the `wanted` leaves of the input, from running `traced_forward` again on Tensors."""
+    since = next(clock)
+    given = [variable(leaf) if want else leaf for leaf, want in zip(leaves(x), wanted, strict=True)]
+    y = tape.run(module, module.traced_forward, with_leaves(x, given))[0]
+    seeds = [(leaf, dy) for leaf, dy in zip(leaves(y), dys, strict=True) if isinstance(leaf, Tensor) and dy is not None]
+    variables = {leaf for leaf, want in zip(given, wanted, strict=True) if want}
+    found = backpropagate(seeds, variables, since, create_graph=create_graph, linear=bool(sources_of(dys)))
+    return [found.get(leaf) if want else None for leaf, want in zip(given, wanted, strict=True)]
 
 
 def _on_arrays(tape: Runner, module: Module, cause: str, method: Method, *args: Any) -> Any:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from minigrad.autodiff import modules
-from minigrad.autodiff.graph import DIFFERENTIATED, FOLLOWED, LEAF, Node, backpropagate, clock, value
+from minigrad.autodiff.graph import DIFFERENTIATED, FOLLOWED, LEAF, Node, accumulate, backpropagate, clock, value
 from minigrad.autodiff.opaque import Box, OpaqueTrace, cause_of, strictly
 from minigrad.autodiff.overrides import OVERRIDES
 from minigrad.autodiff.recording import filled, sources_of, variable
@@ -195,7 +195,15 @@ class ModuleNode(Composite):
         by_path = flatten(grads) if True in needs[inputs:] and grads else {}
         if unknown := by_path.keys() - self.paths:
             raise StateError(f"{self.name} gave a gradient for {min(unknown)!r}, but has no such parameter.")
-        return [*spread(dx, self.x), *map(by_path.get, self.paths)]
+        dxs = spread(dx, self.x)
+        left = [
+            need and dx is None and own for need, dx, own in zip(needs, dxs, modules.left_to_tape(self.x), strict=False)
+        ]
+        if True in left:
+            with self._behaviour(), self.snapshot.replay():
+                found = modules.through_forward(self.tape, module, self.x, left, dys, create_graph)
+            dxs = list(map(accumulate, dxs, found))
+        return [*dxs, *map(by_path.get, self.paths)]
 
     def free(self) -> None:
         self.args, self.trace, self.x, self.y = (), None, None, None

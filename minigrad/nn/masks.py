@@ -14,12 +14,15 @@ from minigrad.errors import InputTypeError
 class Mask(NamedTuple):
     """The masks of an attention layer. As in PyTorch's layer, True blocks a key, and floats are added to the scores.
 
-    Masks get no gradient. `positions` are for a layer with `rotary`: where each token stands, if not at 0, 1, 2, ...
+    A float mask gets its gradient on the tape; `backprop` by itself saves that work, and gives None.
+    `positions` are for a layer with `rotary`: where each token stands, if not at 0, 1, 2, ...
     """
 
     key_padding_mask: Any = None  # (B, S)
     attn_mask: Any = None  # (T, S) or (B, heads, T, S), where B or heads may be 1; or (B · heads, T, S)
     positions: Any = None  # (B, T) or (T,), integers
+
+    left_to_tape = True  # type: ignore[misc]
 
 
 def additive_mask(layer: Module, mask: Any, q: Array, keys: int) -> Array | None:

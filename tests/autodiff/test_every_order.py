@@ -154,7 +154,9 @@ def calls():
     def watched(op, *args, **kwargs):
         arrays = [leaf for leaf in map(value, args) if is_inexact(leaf)]
         if OPS.get(op.name) is op and not kwargs and arrays and all(a.size and a.itemsize >= 8 for a in arrays):
-            found.setdefault(op.name, [value(arg).copy() if hasattr(arg, "ndim") else arg for arg in args])
+            found.setdefault(
+                op.name, [value(arg).copy() if isinstance(value(arg), np.ndarray) else arg for arg in args]
+            )
         return call(op, *args, **kwargs)
 
     def both_ways(f, *args):

@@ -244,3 +244,18 @@ def test_a_followed_transform_is_a_program_for_other_inputs(draw, transform):
         y = Op.__call__(node.maker, *map(replayed, node.args))
         computed[node] = y if isinstance(y, tuple) else (y,)
     close(map_leaves(replayed, results), f(second), 1e-4)
+
+
+def test_float_masks_get_a_gradient_through_a_stack_of_blocks(draw):
+    class Biased(nn.Taped):
+        def __init__(self):
+            self.bias = mg.Parameter(init=mg.init.normal(), shape=(3, 3))
+            self.blocks = nn.Sequential(*[nn.TransformerEncoderLayer(4, 2, 5, activation="gelu") for _ in range(2)])
+
+        def call(self, x):
+            return self.blocks((x, nn.Mask(x.mean(-1), self.bias)))[0]
+
+    model, x = Biased(), draw(2, 3, 4)
+    y, trace = model.traced_forward(x)
+    assert abs(model.backprop_params(trace, draw(*y.shape))["bias"]).max() > 1e-3
+    mg.gradcheck(model, x)
