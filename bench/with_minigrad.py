@@ -15,9 +15,8 @@ from bench.derivatives import DERIVATIVES
 from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
 from bench.workloads import WORKLOADS
 from minigrad import losses, nn, optim
-from minigrad.backend.cuda import synchronize
 from minigrad.autodiff import functional
-from minigrad.backend.arrays import synchronize
+from minigrad.backend.cuda import synchronize
 from minigrad.ops.linear import linear
 
 NN = SimpleNamespace(**{name: getattr(nn, name) for name in nn.__all__}, functions=np)

@@ -21,6 +21,8 @@ VARIABLE = 2  # an argument of `mg.grad`, or an input or a parameter of an `nn.T
 FOLLOWED = 4  # the input of a program that is being written down: then comparisons and the like are recorded too
 DIFFERENTIATED = LEAF | VARIABLE
 
+SMALL = 4096  # NumPy adds fewer numbers than this before a kernel has started
+
 clock = itertools.count()
 followed: ContextVar[list["Node"] | None] = ContextVar("followed", default=None)  # lists the ops on FOLLOWED Tensors
 strict = ContextVar("strict", default=False)  # whether the code of a layer or an op is running on Tensors
@@ -84,11 +86,12 @@ def backpropagate(
 
     def receive(tensor: Any, grad: Any) -> None:
         node = tensor.node
-        if between or _is_variable(tensor, variables):
+        if between or (node not in nodes and _is_variable(tensor, variables)):
             found[tensor] = _collect(found.get(tensor), grad)
         if node in nodes:
             dys = waiting.get(node) or waiting.setdefault(node, [None] * node.outputs)
-            dys[tensor.slot] = _collect(dys[tensor.slot], grad)
+            total = dys[tensor.slot]
+            dys[tensor.slot] = grad if total is None and type(grad) is not Slices else _collect(total, grad)
 
     for y, dy in seeds:
         dy = as_features(dy if recorded else value(dy), y.data)
@@ -104,7 +107,9 @@ def backpropagate(
                 if need and type(grad) is Slices:
                     receive(arg, grad)
                 elif need and grad is not None:
-                    receive(arg, _fit(grad if recorded else value(grad), arg.data, node))
+                    x = arg.data
+                    fits = type(grad) is type(x) and grad.shape == x.shape and grad.dtype is x.dtype
+                    receive(arg, grad if fits else _fit(grad, x, node, recorded))
         if free:
             node.free()
     return {written.get(x, x): _whole(grad) for x, grad in found.items()}
@@ -122,7 +127,7 @@ def _nodes_between(ys: list[Any], variables: Container[Any] | None, since: int) 
     while stack:
         x = stack.pop()
         node = x.node if isinstance(x, ArrayProxy) and x.sources & wanted else None  # type: ignore[attr-defined]
-        if node is not None and node.time >= since and node.time not in reached and not _is_variable(x, variables):
+        if node is not None and node.time >= since and node.time not in reached and not (variables and x in variables):
             if not node.args:
                 raise StateError("An earlier `backward` has freed this graph. Pass it retain_graph=True.")
             reached[node.time] = node
@@ -130,10 +135,10 @@ def _nodes_between(ys: list[Any], variables: Container[Any] | None, since: int) 
 
     nodes: dict[Node, list[bool]] = {}
     for time in sorted(reached):
-        needs = [
-            isinstance(x, ArrayProxy) and x.sources & wanted > 0 and (x.node in nodes or _is_variable(x, variables))  # type: ignore[attr-defined]
-            for x in reached[time].args
-        ]
+        needs = []
+        for x in reached[time].args:
+            is_wanted = isinstance(x, ArrayProxy) and x.sources & wanted > 0  # type: ignore[attr-defined]
+            needs.append(is_wanted and (x.node in nodes or _is_variable(x, variables)))
         if True in needs:
             nodes[reached[time]] = needs
     return nodes
@@ -141,7 +146,11 @@ def _nodes_between(ys: list[Any], variables: Container[Any] | None, since: int) 
 
 def accumulate(total: Any, grad: Any) -> Any:
     """The sum of two gradients of one array. None is zero."""
-    return grad if total is None else total if grad is None else as_array(add(total, grad))
+    if total is None or grad is None:
+        return grad if total is None else total
+    if type(total) is type(grad) is np.ndarray and grad.size < SMALL:
+        return np.asarray(total + grad)
+    return as_array(add(total, grad))
 
 
 class Slices(NamedTuple):
@@ -181,10 +190,12 @@ def _whole(total: Any) -> Any:
     return accumulate(total.total, dx)
 
 
-def _fit(grad: Any, x: Any, node: Node) -> Any:
+def _fit(grad: Any, x: Any, node: Node, recorded: bool) -> Any:
     """The gradient of `x` with its shape and dtype: this undoes NumPy's broadcasting and promotion for every op."""
     if type(grad) is not type(x):
-        grad = beside(grad, x)
+        if type(grad) is x.dtype.type and type(x) is np.ndarray and not x.ndim:
+            return np.asarray(grad)
+        grad = beside(grad if recorded else value(grad), x)
     if grad.shape != x.shape:
         if not broadcasts(x.shape, grad.shape):
             raise ShapeError(f"The backward of {node.name} gave shape {grad.shape} for an input of shape {x.shape}.")
@@ -194,9 +205,12 @@ def _fit(grad: Any, x: Any, node: Node) -> Any:
     return (grad if x.dtype.kind == "c" else grad.real).astype(x.dtype)
 
 
+_SCALARS = (np.generic, float, int, complex)
+
+
 def as_array(x: Any) -> Any:
     """NumPy gives a scalar where a result has no axes. Ops expect an array."""
-    return np.asarray(x) if isinstance(x, (np.generic, float, int, complex)) else x
+    return np.asarray(x) if isinstance(x, _SCALARS) else x
 
 
 def value(x: Any) -> Any:

@@ -31,7 +31,7 @@ def _indices(indices: Any, x: Any) -> Any:
 
 @override(operator.getitem)
 def getitem(x: Any, index: Any) -> Any:
-    return ops.getitem(x, *_items(index, x))
+    return ops.getitem(x, index) if type(index) is int else ops.getitem(x, *_items(index, x))
 
 
 def put(x: Any, index: Any, values: Any, reduce: str | None = None) -> Any:
@@ -43,7 +43,10 @@ def put(x: Any, index: Any, values: Any, reduce: str | None = None) -> Any:
         raise ConfigError(f"`reduce` is None or one of {', '.join(ops.COMBINERS)}, not {reduce!r}.")
     x = array_like(x, values)
     items = _items(index, x)
-    shape = value(x)[tuple(map(value, items))].shape
+    if len(items) == 1 and x.ndim and getattr(getattr(items[0], "dtype", None), "kind", "") == "i":
+        shape = items[0].shape + x.shape[1:]
+    else:
+        shape = value(x)[tuple(map(value, items))].shape
     return ops.put(x, broadcast_to(astype(array_like(values, x), x.dtype), shape), reduce, *items)
 
 

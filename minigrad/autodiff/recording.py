@@ -1,7 +1,10 @@
 """How a call of an op gets on the tape, and how its declared backward is run."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from numpy import ndarray
 
 from minigrad.autodiff import kept
 from minigrad.autodiff.graph import (
@@ -37,20 +40,24 @@ def record(op: Op, given: Sequence[Any]) -> Any:
         given = op.signature.complete(given, {})
     args, values, sources = list(given), list(given), 0
     for i, arg in enumerate(given):
-        if isinstance(arg, ArrayProxy):
+        if type(arg) is Tensor:
+            values[i], sources = arg.data, sources | arg.sources
+        elif isinstance(arg, ArrayProxy):
             args[i] = values[i] = arg = operand(arg)
             if isinstance(arg, Tensor):
                 values[i], sources = arg.data, sources | arg.sources
-    values = together(values)
+    if "cupy" in sys.modules:
+        values = together(values)
     y = Op.__call__(op, *values)
     if not op.differentiable and not (sources := sources & FOLLOWED):
         return y
     if not sources:
         return _tensors(y, 0, None)
+    y = y if type(y) is ndarray else as_array(y)
     node = OpNode(op, args, values, y, sources)
     if sources & DIFFERENTIATED and op.differentiable:
         node.fingerprints = kept.guard(op, given, args, values, y)
-    return _tensors(y, sources, node)
+    return made(y, sources, node) if type(y) is ndarray and y.dtype.kind == "f" else _tensors(y, sources, node)
 
 
 OVERRIDES[Op] = record
@@ -74,8 +81,8 @@ class OpNode(Node):
     __slots__ = ("fingerprints", "values", "y")
 
     def __init__(self, op: Op, args: list[Any], values: list[Any], y: Any, sources: int = 0) -> None:
-        super().__init__(op.name, op, args, len(y) if isinstance(y, tuple) else 1)
-        self.values, self.y = values, y if isinstance(y, tuple) else as_array(y)
+        self.name, self.maker, self.args, self.values, self.y = op.name, op, args, values, y
+        self.outputs, self.time = len(y) if isinstance(y, tuple) else 1, next(clock)
         self.fingerprints: list[tuple[int, bytes]] = []
         if sources & FOLLOWED and (nodes := followed.get()) is not None:
             nodes.append(self)
@@ -89,6 +96,8 @@ class OpNode(Node):
         if create_graph:
             args = [arg if isinstance(arg, Tensor) else array for arg, array in zip(self.args, args, strict=True)]
             y = _tensors(y, sources_of(args), self)
+        elif type(dys[0]) is ndarray and not isinstance(y, tuple):
+            return self._declared(dys[0], y, args, needs, dys)
         elif Tensor not in map(type, dys):
             return self._gradients(dys, y, args, needs)
         try:
@@ -123,7 +132,10 @@ class OpNode(Node):
         """What the op's backwards give. For an argument that they leave out, the reference is differentiated."""
         grads, left = [None] * len(args), needs.copy()
         for backward in self.maker.backwards:
-            if backward.is_needed(needs):
+            if (i := backward.position) is not None:
+                if i < len(needs) and needs[i]:
+                    grads[i], left[i] = backward.single(dy, y, args, needs), False
+            elif backward.is_needed(needs):
                 for i, grad in backward(dy, y, args, needs):
                     grads[i], left[i] = grad, False
         if True not in left:
@@ -134,7 +146,7 @@ class OpNode(Node):
         return list(map(accumulate, grads, _through_reference(self.maker, args, dys, left)))
 
     def free(self) -> None:
-        self.args, self.values, self.y = (), [], None
+        self.args, self.values, self.y = (), (), None  # type: ignore[assignment]
 
 
 def _through_reference(op: Op, args: list[Any], dys: list[Any], needs: list[bool]) -> list[Any]:

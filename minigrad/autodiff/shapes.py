@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from minigrad.autodiff.elementwise import array_like
 from minigrad.autodiff.overrides import OVERRIDES, override
 from minigrad.autodiff.recording import Function
+from minigrad.autodiff.tensor import Tensor
 from minigrad.core.trees import leaves, with_leaves
 from minigrad.errors import ShapeError, UnsupportedError
 from minigrad.ops import shapes as ops
@@ -114,7 +115,7 @@ def _tile(A: Any, reps: Any) -> Any:
 
 def _arrays(arrays: Any) -> list[Any]:
     arrays = list(arrays)
-    return [array_like(a, *arrays[:8]) for a in arrays]
+    return [a if isinstance(a, Tensor) else array_like(a, *arrays[:8]) for a in arrays]
 
 
 @override(np.concatenate)
@@ -129,7 +130,9 @@ def concatenate(arrays: Any, axis: int | None = 0) -> Any:
 def stack(arrays: Any, axis: int = 0) -> Any:
     arrays = _arrays(arrays)
     axis = normalize_axis_index(axis, arrays[0].ndim + 1)
-    return ops.concatenate(axis, *[ops.reshape(a, (*a.shape[:axis], 1, *a.shape[axis:])) for a in arrays])
+    if len(shapes := {a.shape for a in arrays}) > 1:
+        raise ShapeError(f"np.stack needs arrays of one shape, but got {sorted(shapes)}.")
+    return ops.stack(axis, *arrays)
 
 
 @override(np.append)

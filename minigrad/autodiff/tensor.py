@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from minigrad.backend.arrays import Array, as_features, is_float, on_gpu, to_num
 from minigrad.core.module import Module
 from minigrad.core.operand import CREATORS, Operand, create_beside, recorder
 from minigrad.errors import InputTypeError, ShapeError, StateError, UnsupportedError
-from minigrad.ops.arithmetic import astype, stop_gradient
+from minigrad.ops.arithmetic import UFUNCS, astype, stop_gradient
 from minigrad.ops.op import Op
 
 IN_PLACE = {
@@ -37,6 +38,19 @@ IN_PLACE = {
 
 def _in_place(function: Any) -> Any:
     return lambda self, other: OVERRIDES[function](self, other)
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """An operator and its reflection. With a number, or a Tensor of its shape, there is nothing to convert or check."""
+    op = UFUNCS[ufunc]
+
+    def is_plain(x: Tensor, other: Any) -> bool:
+        return other.data.shape == x.data.shape if type(other) is Tensor else type(other) in (float, int)
+
+    return (
+        lambda x, other: OVERRIDES[Op](op, (x, other)) if is_plain(x, other) else ufunc(x, other),
+        lambda x, other: OVERRIDES[Op](op, (other, x)) if is_plain(x, other) else ufunc(other, x),
+    )
 
 
 class Tensor(Operand):
@@ -133,6 +147,12 @@ class Tensor(Operand):
     __iadd__, __isub__, __imul__, __itruediv__, __ifloordiv__, __imod__, __ipow__ = map(_in_place, [*IN_PLACE][:7])
     __imatmul__, __iand__, __ior__, __ixor__, __ilshift__, __irshift__ = map(_in_place, [*IN_PLACE][7:])
 
+    # The commonest operators go straight to their ops, which is where NumPy would send them.
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in OVERRIDES:
             return run_override(ufunc, inputs, kwargs)
@@ -218,6 +238,8 @@ class Tensor(Operand):
 def made(data: Any, sources: int, node: Node | None = None, slot: int = 0) -> Tensor:
     """A Tensor that the tape makes itself, with no checks or conversions."""
     tensor = Tensor.__new__(Tensor)
-    tensor.data, tensor.grad, tensor.sources, tensor.node, tensor.slot = as_array(data), None, sources, node, slot
+    tensor.data, tensor.grad, tensor.sources, tensor.node, tensor.slot = data, None, sources, node, slot
+    if type(data) is not np.ndarray:
+        tensor.data = as_array(data)
     tensor.users, tensor.view, tensor.original, tensor.successor = set(), None, None, None
     return tensor

@@ -141,7 +141,7 @@ UFUNCS: dict[np.ufunc, Op] = {
 
 @UFUNCS[np.add].kernel("cpu")
 def _add_alike(a: Any, b: Any) -> Any:
-    alike = type(a) is type(b) and getattr(a, "ndim", 0) > 0 and a.shape == b.shape and a.dtype == b.dtype
+    alike = type(a) is type(b) and getattr(a, "size", 0) > 4096 and a.shape == b.shape and a.dtype == b.dtype
     return add(a, b) if alike and is_float(a) else NotImplemented
 
 

@@ -17,15 +17,22 @@ COMBINERS = {"add": "add", "multiply": "multiply", "max": "maximum", "min": "min
 @op
 def getitem(x: Array, *index: Any) -> Array:
     """y = x[index]"""
+    if len(index) == 1 and type(x) is type(index[0]) is np.ndarray and index[0].dtype.kind == "i" and x.ndim > 1:
+        return x.take(index[0], 0)  # the same rows, in less time
     return x[index]
 
 
 @op
 def getitem_backward(dy: Array, x_shape: tuple[int, ...], *index: Any) -> Array:
     """Each entry gets the gradients of all its copies."""
+    if len(index) == 1 and type(index[0]) in (int, slice) and type(dy) is np.ndarray:
+        dx = np.zeros(x_shape, dy.dtype)
+        dx[index] = dy
+        return dx
     picks_twice = [hasattr(item, "ndim") and item.ndim > 0 and item.dtype.kind != "b" for item in index]
-    if picks_twice == [True] and len(x_shape) == 2 and dy.size:
-        return embedding_backward(dy, index[0].astype(np.int64, copy=False) % x_shape[0], x_shape[0])
+    if picks_twice == [True] and len(x_shape) > 1 and dy.size:
+        rows = index[0].astype(np.int64, copy=False) % x_shape[0]
+        return embedding_backward(dy.reshape(*rows.shape, -1), rows, x_shape[0]).reshape(x_shape)
     dx = xp(dy).zeros(x_shape, dy.dtype)
     if any(picks_twice):
         xp(dy).add.at(dx, index, dy)
@@ -71,12 +78,23 @@ def along_axis(indices: Array, axis: int) -> Index:
 @op
 def put(x: Array, values: Array, reduce: str | None, *index: Any) -> Array:
     """A copy of x with `values` at `index`: in place of what was there, or combined with it by one of `COMBINERS`."""
+    if reduce == "add" and _picks_rows(x, values, index):
+        return x + getitem_backward(values, x.shape, *index)  # which has a kernel
     y = x.copy()
     if reduce is None:
         y[index] = values
     else:
         getattr(xp(x), COMBINERS[reduce]).at(y, index, values)
     return y
+
+
+def _picks_rows(x: Array, values: Array, index: Index) -> bool:
+    """Whether `index` is one array of row numbers, all in range, and `values` has a row for each."""
+    rows = index[0] if len(index) == 1 else None
+    if not (type(rows) is type(values) is type(x) is np.ndarray and rows.dtype.kind == "i" and rows.ndim and rows.size):
+        return False
+    fits = x.ndim > 1 and values.dtype == x.dtype and values.shape == rows.shape + x.shape[1:]
+    return fits and -len(x) <= rows.min() and rows.max() < len(x)
 
 
 @put.backward

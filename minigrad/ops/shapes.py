@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+from numpy import array, ndarray
+
 from minigrad.backend.arrays import Array, xp
 from minigrad.ops.op import op
 
@@ -69,6 +71,22 @@ def split(x: Array, sizes: Sequence[int], axis: int) -> tuple[Array, ...]:
     """Pieces of the given lengths. Its backward is `concatenate`."""
     before = (slice(None),) * axis
     return tuple(x[(*before, slice(start, stop))] for start, stop in pairwise(accumulate(sizes, initial=0)))
+
+
+@op
+def stack(axis: int, *arrays: Array) -> Array:
+    """Arrays of one shape, side by side along a new axis."""
+    if axis == 0 and {type(a) for a in arrays} == {ndarray}:
+        return array(arrays)
+    return concatenate(axis, *[a.reshape(*a.shape[:axis], 1, *a.shape[axis:]) for a in arrays])
+
+
+@stack.backward
+def stack_backward(dy: Array, y: Array, axis: int, *arrays: Array) -> tuple[Array | None, ...]:
+    """Each array gets its slice of dy."""
+    if axis == 0 and type(dy) is ndarray:
+        return None, *dy
+    return None, *(piece.reshape(arrays[0].shape) for piece in split(dy, [1] * len(arrays), axis))
 
 
 concatenate.backward(lambda dy, y, axis, *arrays: (None, *split(dy, [a.shape[axis] for a in arrays], axis)))

@@ -91,6 +91,18 @@ class Backward:
         self.keeps = tuple(names) if by_name else (*(signature.returns or ["y"]), *arguments)
         self._sources = [sources[name] for name in names] if by_name else None
         self._keywords = [parameter.name for parameter in parameters if parameter.kind == Parameter.KEYWORD_ONLY]
+        # Most backwards give one gradient, out of dy and one or two arrays.
+        is_single = self._positions is not None and len(self._positions) == len(self._positions[0]) == 1
+        is_plain = by_name and self._gradients == 1 and not self._keywords
+        self.position = self._positions[0][0] if self._positions and is_single and is_plain else None
+
+    def single(self, dy: Any, y: Any, args: Sequence[Any], needs: Sequence[bool]) -> Any:
+        """The gradient of the argument at `position`."""
+        given = [dy]
+        for source in self._sources or ():
+            given.append(source(y, args, needs))
+        grad = self.function(*given)
+        return grad[0] if type(grad) is tuple else grad
 
     def is_needed(self, needs: Sequence[bool]) -> bool:
         """Whether anyone waits for one of the gradients that it gives."""

@@ -51,11 +51,11 @@ def dot(first, second):
 
 
 def direction(rng, x):
-    """Zeros, which are often corners, stay where they are, and a symmetric matrix stays symmetric."""
+    """Whole numbers, which are often corners, stay where they are, and a symmetric matrix stays symmetric."""
     v = rng.standard_normal(x.shape) + (1j * rng.standard_normal(x.shape) if x.dtype.kind == "c" else 0)
     if x.ndim > 1 and x.shape[-1] == x.shape[-2] and np.allclose(x, x.swapaxes(-1, -2).conj()):
         v = v + v.swapaxes(-1, -2).conj()
-    return np.asarray(v * ((x != 0) & np.isfinite(x)))
+    return np.asarray(v * ((x != np.round(x)) & np.isfinite(x)))
 
 
 def check(function, args, rng, uneven=False):
@@ -110,7 +110,10 @@ def layer_as_function(module, x):
     def function(weights, x):
         return mg.vjp(lambda: mg.call_with(module, weights, x), training=not module.buffers())[0]
 
-    return function, ({path: parameter.data for path, parameter in module.parameters().items()}, x)
+    return function, (
+        {path: parameter.data for path, parameter in module.parameters().items() if not parameter.frozen},
+        x,
+    )
 
 
 def built(case, rng):
