@@ -163,8 +163,6 @@ def _join(op: Op, axis: int, *arrays: Any) -> Any:
 def _matmul(op: Op, a: Any, b: Any) -> Any:
     if not isinstance(a, Batch) and a.ndim == 2:  # one matrix for all examples makes one large product, transposed
         return op(b.array.swapaxes(-1, -2), a.T).swapaxes(-1, -2)
-    if a.shape[-1] == 1:  # an outer product, as in the gradient of a weight for one sample
-        return elementwise(np.multiply, a, b)  # type: ignore[arg-type]
     return elementwise(op, a, b)
 
 

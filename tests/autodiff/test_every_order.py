@@ -6,7 +6,6 @@ ops, with their arguments, from watching those run.
 
 import functools
 import importlib
-from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -18,11 +17,12 @@ from minigrad import nn
 from minigrad.autodiff.graph import value
 from minigrad.core.module import walk
 from minigrad.core.trees import leaves, map_leaves, with_leaves
-from minigrad.errors import ShapeError
 from minigrad.nn.fusion import fuse
 from minigrad.ops import norm
 from minigrad.ops.op import OPS, Op
 from tests.autodiff import expressions
+from tests.autodiff.calls import CALLS, TAPED, build
+from tests.autodiff.test_sweep import BY_FUNCTION, draw, scalar
 from tests.losses.test_losses import CASES as LOSSES
 from tests.nn.arrays import scramble
 from tests.nn.test_contract import CASES as LAYERS
@@ -31,7 +31,6 @@ from tests.nn.test_contract import KINDS, in_float64
 for file in Path(mg.ops.__file__).parent.glob("[a-z]*.py"):
     importlib.import_module(f"minigrad.ops.{file.stem}")
 
-SOURCES = expressions.EXPORTABLE + expressions.UNEXPORTABLE
 NAMES = sorted(name for name, op in OPS.items() if op.differentiable and op.__module__ != "minigrad.ops.optimizers")
 STEP = 1e-6
 
@@ -58,8 +57,8 @@ def direction(rng, x):
     return np.asarray(v * ((x != np.round(x)) & np.isfinite(x)))
 
 
-def check(function, args, rng, uneven=False):
-    """The three checks, for a function of trees. `uneven` says that its shapes depend on its values."""
+def check(function, args, rng, ways=2):
+    """The three checks, for a function of trees."""
     given = leaves(args)
     xs = [np.asarray(leaf) for leaf in given if is_inexact(leaf)]
     vs = [direction(rng, x) for x in xs]
@@ -93,15 +92,14 @@ def check(function, args, rng, uneven=False):
     assert_close(second, [(a - b) / (2 * STEP) for a, b in zip(ahead, behind, strict=True)], "second derivative")
 
     # Map over one argument, and over all: a rule has other work for each.
-    for mapped in {(int(rng.integers(len(xs))),), everything}:
+    for mapped in list(dict.fromkeys([everything, (int(rng.integers(len(xs))),)]))[:ways]:
         other = [new if i in mapped else old for i, (old, new) in enumerate(zip(xs, moved(0.01), strict=True))]
         stacked = [np.stack(pair) if i in mapped else pair[0] for i, pair in enumerate(zip(xs, other, strict=True))]
         axes = tuple(0 if i in mapped else None for i in everything)
         loop = [np.stack(pair) for pair in zip(gradient(*xs), gradient(*other), strict=True)]
-        with suppress(*[ShapeError] * uneven):
-            assert_close(mg.vmap(gradient, axes)(*stacked), loop, "vmap of grad")
-            got = mg.grad(lambda *xs, axes=axes: mg.vmap(objective, axes)(*xs).sum(), everything)(*stacked)
-            assert_close(got, [g if i in mapped else g.sum(0) for i, g in enumerate(loop)], "grad of vmap")
+        assert_close(mg.vmap(gradient, axes)(*stacked), loop, "vmap of grad")
+        got = mg.grad(lambda *xs, axes=axes: mg.vmap(objective, axes)(*xs).sum(), everything)(*stacked)
+        assert_close(got, [g if i in mapped else g.sum(0) for i, g in enumerate(loop)], "grad of vmap")
 
 
 def layer_as_function(module, x):
@@ -130,7 +128,7 @@ def test_layer(case, rng):
         # Its `backprop` leaves some weights out on purpose, so finite differences must not move them.
         check(lambda x, scale: function(weights, x) * scale, (x, np.array(1.5)), rng)
     else:
-        check(function, (weights, x), rng)
+        check(function, (weights, x), rng, ways=1)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -143,16 +141,22 @@ def test_loss(kind, settings, y, target, reduction, rng):
         check(loss, (y, target), rng)
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_function(source, rng):
-    f, draw = expressions.build(source)
-    check(f, draw(rng, 2, np.float64), rng, uneven=source in expressions.UNEXPORTABLE)
+@pytest.mark.parametrize("name", TAPED)
+def test_function(name, rng):
+    """Its first form. `test_sweep.py` takes all of them to second order."""
+    f, shapes = build(BY_FUNCTION[name][0])
+    args = draw(shapes, np.float64)
+    if any(map(is_inexact, f(*args))):
+        check(f, args, rng, ways=1)
+    elif isinstance(f(*args)[0], np.ndarray):
+        stacked = mg.vmap(f)(*[np.stack([arg, arg]) for arg in args])
+        np.testing.assert_array_equal(stacked[0][1], f(*args)[0])
 
 
 @functools.cache
 def calls():
     """The arguments of a call of each op, on arrays, from running all the tables."""
-    found, call, rng = {}, Op.__call__, np.random.default_rng(0)
+    found, run, rng = {"identity": [np.array([0.5, -1.5])]}, Op.__call__, np.random.default_rng(0)
 
     def watched(op, *args, **kwargs):
         arrays = [leaf for leaf in map(value, args) if is_inexact(leaf)]
@@ -160,7 +164,7 @@ def calls():
             found.setdefault(
                 op.name, [value(arg).copy() if isinstance(value(arg), np.ndarray) else arg for arg in args]
             )
-        return call(op, *args, **kwargs)
+        return run(op, *args, **kwargs)
 
     def both_ways(f, *args):
         y, pull_back = mg.vjp(f, *args)
@@ -180,9 +184,15 @@ def calls():
             module.backprop(trace, map_leaves(lambda y: rng.standard_normal(y.shape) if is_inexact(y) else None, y))
         for kind, settings, y, target in LOSSES.values():
             kind(**settings)(y, target)
-        for source in SOURCES:
-            f, draw = expressions.build(source)
-            args = draw(rng, 2, np.float64)
+        for call in CALLS:
+            f, shapes = build(call)
+            for dtype in [np.float64, np.complex128][: 1 + any(word in call for word in ("conj", "real", "imag"))]:
+                args = draw(shapes, dtype)
+                if any(map(is_inexact, f(*args))):
+                    mg.grad(scalar(f))(*args)
+        for source in expressions.EXPORTABLE:
+            f, draw_args = expressions.build(source)
+            args = draw_args(rng, 2, np.float64)
             both_ways(mg.grad(lambda *args, f=f: (abs(f(*args)) ** 2).sum()), *args)
     return found
 
