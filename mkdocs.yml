@@ -72,6 +72,7 @@ nav:
       - wrappers.md
       - losses.md
       - autodiff.md
+      - transforms.md
       - numpy.md
       - numpy-functions.md
   - Training:

@@ -42,7 +42,7 @@ def on_numpy():
 
 
 def is_inexact(x):
-    return hasattr(x, "dtype") and x.dtype.kind in "fc"
+    return getattr(getattr(x, "dtype", None), "kind", "") in ("f", "c")
 
 
 def dot(first, second):

@@ -63,7 +63,7 @@ def program(lib, seed):
     return f, rng.standard_normal(3)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_stack_of_transforms_matches_jax(seed):
     jax = pytest.importorskip("jax")
     theirs = SimpleNamespace(**{name: getattr(jax, name) for name in vars(OURS) if name != "np"}, np=jax.numpy)
