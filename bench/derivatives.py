@@ -60,7 +60,7 @@ def _classifier(nn: Any) -> Any:
 
 def _jacobian(lib: Any, _: Any) -> Callable[[], Any]:
     """The 2000 × 2 Jacobian of a curve's residuals, as Gauss-Newton needs it."""
-    t, p = lib.array(np.linspace(0, 4, 2000, dtype=np.float32)), lib.array(np.float32([1.5, 0.7]))
+    t, p = lib.array(np.linspace(0, 4, 2000, dtype=np.float32)), lib.array(np.array([1.5, 0.7], np.float32))
     y = lib.array(normal((2000,), 0))
     jacobian = lib.tall_jacobian(lambda p: p[0] * lib.functions.exp(-p[1] * t) - y)
     return lambda: jacobian(p)
@@ -82,7 +82,11 @@ def _graph_network(lib: Any, layers: Any) -> Callable[[], Any]:
 
 def _rk4(lib: Any, _: Any) -> Callable[[], Any]:
     """The gradient of the end of 100 Runge-Kutta steps of the Lorenz system, by its three parameters."""
-    start, parameters, h = lib.array(np.float32([1, 1, 1])), lib.array(np.float32([10, 28, 8 / 3])), 0.005
+    start, parameters, h = (
+        lib.array(np.array([1, 1, 1], np.float32)),
+        lib.array(np.array([10, 28, 8 / 3], np.float32)),
+        0.005,
+    )
 
     def loss(p: Any) -> Any:
         sigma, rho, beta = p[0], p[1], p[2]

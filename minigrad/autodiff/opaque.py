@@ -38,7 +38,8 @@ class OpaqueTrace(NamedTuple):
 
 def on_arrays(name: str, cause: str, function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)` with arrays for the Tensors in `args`. To differentiate the result is an error, not zero."""
-    given, context, nesting = leaves(args), copy_context(), []
+    given, context = leaves(args), copy_context()
+    nesting: list[Any] = []
     places = [i for i, leaf in enumerate(given) if isinstance(leaf, Tensor)]
     given, tensors = [None if isinstance(leaf, Tensor) else leaf for leaf in given], [given[i] for i in places]
     args = map_leaves(lambda _: None, args)

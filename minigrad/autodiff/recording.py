@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from numpy import ndarray
@@ -109,7 +110,7 @@ class OpNode(Node):
             if isinstance(self.maker, Opaque):
                 raise
             cause = cause_of(error)
-        return on_arrays(self.name, cause, lambda *given: self._gradients(*given, needs), dys, y, args)
+        return on_arrays(self.name, cause, partial(self._gradients, needs=needs), dys, y, args)
 
     def _gradients(self, dys: list[Any], y: Any, args: list[Any], needs: list[bool]) -> Sequence[Any]:
         if not isinstance(y, tuple):
