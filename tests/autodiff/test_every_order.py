@@ -4,7 +4,6 @@ Nothing is listed here. Layers, losses and functions come from the tables that o
 ops, with their arguments, from watching those run.
 """
 
-import functools
 import importlib
 from pathlib import Path
 from unittest import mock
@@ -35,7 +34,7 @@ NAMES = sorted(name for name, op in OPS.items() if op.differentiable and op.__mo
 STEP = 1e-6
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def on_numpy():
     with mg.use_backend("numpy"):
         yield
@@ -153,7 +152,7 @@ def test_function(name, rng):
         np.testing.assert_array_equal(stacked[0][1], f(*args)[0])
 
 
-@functools.cache
+@pytest.fixture(scope="module")
 def calls():
     """The arguments of a call of each op, on arrays, from running all the tables."""
     found, run, rng = {"identity": [np.array([0.5, -1.5])]}, Op.__call__, np.random.default_rng(0)
@@ -189,7 +188,7 @@ def calls():
             for dtype in [np.float64, np.complex128][: 1 + any(word in call for word in ("conj", "real", "imag"))]:
                 args = draw(shapes, dtype)
                 if any(map(is_inexact, f(*args))):
-                    mg.grad(scalar(f))(*args)
+                    mg.grad(scalar(f), tuple(range(len(args))))(*args)
         for source in expressions.EXPORTABLE:
             f, draw_args = expressions.build(source)
             args = draw_args(rng, 2, np.float64)
@@ -198,9 +197,9 @@ def calls():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_op(name, rng):
-    assert name in calls(), "Give this op a use among the layers' cases, the losses' or the expressions."
-    args = calls()[name]
+def test_op(name, calls, rng):
+    assert name in set(calls), "Give this op a use among the layers' cases, the losses' or the expressions."
+    args = calls[name]
     places = [i for i, arg in enumerate(args) if is_inexact(arg) and np.ndim(arg)] or [0]
 
     def function(*arrays):
