@@ -185,7 +185,7 @@ def calls():
             kind(**settings)(y, target)
         for call in CALLS:
             f, shapes = build(call)
-            for dtype in [np.float64, np.complex128][: 1 + any(word in call for word in ("conj", "real", "imag"))]:
+            for dtype in [np.float64, np.complex128][: 1 + call.startswith(("np.conj", "np.real(", "np.imag("))]:
                 args = draw(shapes, dtype)
                 if any(map(is_inexact, f(*args))):
                     mg.grad(scalar(f), tuple(range(len(args))))(*args)
@@ -200,7 +200,7 @@ def calls():
 def test_op(name, calls, rng):
     assert name in set(calls), "Give this op a use among the layers' cases, the losses' or the expressions."
     args = calls[name]
-    places = [i for i, arg in enumerate(args) if is_inexact(arg) and np.ndim(arg)] or [0]
+    places = [i for i, arg in enumerate(args) if is_inexact(arg) and isinstance(arg, np.ndarray)]
 
     def function(*arrays):
         given = dict(zip(places, arrays, strict=True))
