@@ -47,7 +47,7 @@ def check(op: Op, values: list[Any], fingerprints: list[tuple[int, bytes]], need
 
 def _is_read(op: Op, i: int, needs: list[bool] | None = None) -> bool:
     """Whether the backward pass reads the values of argument `i`."""
-    if op.in_library and op.name in ("concatenate", "getitem"):  # they take all their arguments, but for the shapes
+    if op.in_library and op.name in ("concatenate", "stack", "getitem"):  # they take their arguments for the shapes
         return op.name == "getitem" and i > 0
     for backward in op.backwards:
         if _keeps(backward, i) and (needs is None or backward.is_needed(needs)):

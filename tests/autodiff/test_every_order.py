@@ -19,6 +19,7 @@ from minigrad.core.trees import leaves, map_leaves, with_leaves
 from minigrad.nn.fusion import fuse
 from minigrad.ops import norm
 from minigrad.ops.op import OPS, Op
+from minigrad.ops.softmax import mean_cross_entropy
 from tests.autodiff import expressions
 from tests.autodiff.calls import CALLS, TAPED, build
 from tests.autodiff.test_sweep import BY_FUNCTION, draw, scalar
@@ -183,6 +184,7 @@ def calls():
             module.backprop(trace, map_leaves(lambda y: rng.standard_normal(y.shape) if is_inexact(y) else None, y))
         for kind, settings, y, target in LOSSES.values():
             kind(**settings)(y, target)
+        mean_cross_entropy.kernels["cuda"](*found["mean_cross_entropy"])  # plain array code, with an op of its own
         for call in CALLS:
             f, shapes = build(call)
             for dtype in [np.float64, np.complex128][: 1 + call.startswith(("np.conj", "np.real(", "np.imag("))]:
