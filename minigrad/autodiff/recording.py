@@ -82,8 +82,8 @@ class OpNode(Node):
     __slots__ = ("fingerprints", "values", "y")
 
     def __init__(self, op: Op, args: list[Any], values: list[Any], y: Any, sources: int = 0) -> None:
-        self.name, self.maker, self.args, self.values, self.y = op.name, op, args, values, y
-        self.outputs, self.time = len(y) if isinstance(y, tuple) else 1, next(clock)
+        Node.__init__(self, op.name, op, args, len(y) if isinstance(y, tuple) else 1)
+        self.values, self.y = values, y
         self.fingerprints: list[tuple[int, bytes]] = []
         if sources & FOLLOWED and (nodes := followed.get()) is not None:
             nodes.append(self)
