@@ -5,7 +5,7 @@ ARGS ?=
 # The workers share the cores, so each has one thread. Tests of threads choose their own number.
 PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-peers test-gpu lint docs clean
+.PHONY: demo test test-peers test-gpu gpu-report lint docs clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/minigrad train digits

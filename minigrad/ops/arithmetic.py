@@ -162,6 +162,12 @@ def _exact_quotient(a: Any, b: Any) -> Any:
     return np.where(xp(rest).asarray(b == 0), a / b, quotient)
 
 
+for _logical in (np.logical_and, np.logical_or, np.logical_xor, np.logical_not):  # CuPy's refuse complex numbers
+    UFUNCS[_logical].kernel("cuda")(
+        lambda *args, ufunc=_logical: ufunc(*[x != 0 for x in args]) if any(map(is_complex, args)) else NotImplemented
+    )
+
+
 @op
 def where(condition: Array, a: Array | float, b: Array | float) -> Array:
     """a where the condition holds, b elsewhere. dy goes to the one that was chosen."""

@@ -19,6 +19,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+import numpy as np
+
 # For each of CuPy's modules: a function of runtime.c, and the functions that it replaces.
 REPLACED = {
     "cupy_backends.cuda.api.driver": {
@@ -95,17 +97,19 @@ class _Library(ModuleType):
             self._calls[name] += name not in ("create", "destroy", "getPointerMode", "setPointerMode")
             return 1
 
-        return 0 if name.startswith("CU") else function
+        return name if name.startswith("CUFFT") else 0 if name.startswith("CU") else function
 
 
 class _Plan:
-    """A plan of cuFFT's, for a complex transform along one axis."""
+    """A plan of cuFFT's, for a transform along the last axis."""
 
-    def __init__(self, *args, **kwargs):
-        pass
+    def __init__(self, size, kind, batch, **kwargs):
+        self.size, self.kind = size, kind
 
     def get_output_array(self, a):
-        return sys.modules["cupy"].empty(a.shape, a.dtype)
+        size = self.size // 2 + 1 if a.dtype.kind == "f" else self.size
+        dtype = a.real.dtype if self.kind in ("CUFFT_C2R", "CUFFT_Z2D") else np.result_type(a.dtype, np.complex64)
+        return sys.modules["cupy"].empty((*a.shape[:-1], size), dtype)
 
     def fft(self, a, out, direction):
         sys.modules["cupy.cuda.cufft"].execute()
@@ -147,6 +151,7 @@ def install():
     for name in ("cublas", "cusolver"):
         sys.modules[f"{libraries.__name__}.{name}"] = vars(libraries)[name] = _Library(name, device.library_calls)
     cufft = sys.modules["cupy.cuda.cufft"] = _Library("cufft", device.library_calls)
+    importlib.import_module("cupy.cuda").cufft = cufft
     cufft.Plan1d, cufft.get_current_plan = _Plan, lambda: None
     importlib.import_module("cupy.fft").config.get_plan_cache().set_size(0)
     importlib.import_module("cupy.cuda.compiler")._compile_module_with_cache = _load_without_compiling

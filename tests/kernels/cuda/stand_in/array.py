@@ -137,6 +137,8 @@ class ufunc:
         for arg in args:
             if not isinstance(arg, (ndarray, *SCALARS)):
                 raise TypeError(f"Unsupported type {type(arg)}")
+            if self.__name__.startswith("logical_") and np.iscomplexobj(unwrap(arg, [])):
+                raise TypeError(f"Wrong type of arguments for cupy_{self.__name__}")
         return compute(self.__name__, self._formula, *args, **kwargs, **({} if out is None else {"out": out}))
 
     def _formula(self, *args, **kwargs):
