@@ -25,14 +25,20 @@ test-peers: .venv-peers/installed
 
 # A Python that has CuPy and the test tools already serves as it is, so this also works without a network.
 CUDA ?= cuda13
-test-gpu:
-	@python=$(PYTHON); \
+GPU_PYTHON = python=$(PYTHON); \
 	if ! $$python -c "import charset_normalizer, cupy, filelock, h5py, hypothesis, numba, pytest, rich" 2>/dev/null; then \
 		$(MAKE) .venv-gpu/installed || exit; python=.venv-gpu/bin/python; \
-	fi; \
+	fi
+
+test-gpu:
+	@$(GPU_PYTHON); \
 	$$python -m minigrad info --backend cuda || exit; \
 	workers=$$($$python -c "import xdist" 2>/dev/null && echo -n auto --maxprocesses 16 --dist worksteal); \
 	MINIGRAD_TEST_BACKENDS=cuda JAX_PLATFORMS=cpu OMP_NUM_THREADS=1 $$python -m pytest -q $$workers $(ARGS)
+
+# The GPU tests and the benchmark in under ten minutes, as gpu-report.txt.
+gpu-report:
+	@$(GPU_PYTHON); $$python -m bench gpu-report $(ARGS)
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .

@@ -18,6 +18,7 @@ APART = {
     "generation": ("bench.generation", "tokens a second and memory of two language models, beside PyTorch"),
     "large": ("bench.large", "steps of a ResNet and a transformer beside PyTorch, also with bfloat16 products"),
     "first-run": ("bench.first_run", "a first command with an empty cache of kernels, beside another checkout"),
+    "gpu-report": ("bench.gpu_report", "the GPU tests and `steps` on this machine's card, as one file"),
     "learner": ("bench.learner", "what `fit` adds to bare steps, and how it scales with the rows"),
     "onnx": ("bench.onnx_inference", "inference of imported models, beside ONNX Runtime"),
 }

@@ -49,6 +49,15 @@ def getitem_backward(dy: Array, x_shape: tuple[int, ...], *index: Any) -> Array:
     return put(cupy.zeros(x_shape, dy.dtype), dy, "add", *index)
 
 
+def add_slices(x_shape: tuple[int, ...], indices: tuple[tuple[Any, ...], ...], *dys: Array) -> Array:
+    if dys[0].dtype.kind != "c" or not any(map(_may_repeat, indices)):
+        return NotImplemented
+    dx = cupy.zeros(x_shape, dys[0].dtype)
+    for index, dy in zip(indices, dys, strict=True):
+        dx = put(dx, dy, "add", *index)
+    return dx
+
+
 def _may_repeat(index: tuple[Any, ...]) -> bool:
     return any(getattr(item, "ndim", 0) > 0 and item.dtype.kind != "b" for item in index)
 
@@ -57,4 +66,4 @@ def _on_host(value: Any) -> Any:
     return value.get() if isinstance(value, cupy.ndarray) else value
 
 
-KERNELS = {"put": put, "getitem_backward": getitem_backward}
+KERNELS = {"put": put, "getitem_backward": getitem_backward, "add_slices": add_slices}

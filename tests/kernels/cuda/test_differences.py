@@ -8,7 +8,7 @@ from minigrad.backend import cuda
 from minigrad.errors import InputTypeError
 from minigrad.onnx import runtime
 from minigrad.ops.arithmetic import UFUNCS
-from minigrad.ops.indexing import getitem_backward, put, put_backward
+from minigrad.ops.indexing import add_slices, getitem_backward, put, put_backward
 from tests.kernels.cuda.user_code import ACCEPTED, REFUSED, Layer
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -71,6 +71,7 @@ def test_the_write_that_survives_gets_the_gradient():
 
 def test_complex_gradients_of_repeated_reads():
     assert_as_on_the_host(getitem_backward, X[1] * (1 + 2j), (4,), np.array([2, 0, 2]))
+    assert_as_on_the_host(lambda dy, at: add_slices((4,), ((at,), (slice(3),)), dy, dy), X[1] * 1j, np.array([2, 0, 2]))
 
 
 def test_a_large_upload_pins_no_host_memory(emulated, monkeypatch):

@@ -28,7 +28,7 @@ EXPECTED = {
     "fit gru": Counts(38, 4, 2, 0),
     "fit rnn": Counts(38, 4, 2, 0),
     "fit gpt": Counts(159, 0, 2, 0),
-    "second_derivative": Counts(34, 0, 0, 0),
+    "second_derivative": Counts(35, 0, 0, 0),
     "upload": 0,
     **{name: {} for name in ("layers", "losses", "functions", "a user's layer", "its errors")},  # no failures
 }

@@ -29,7 +29,8 @@ from tests.nn.arrays import map_arrays
 MODELS = ("tiny", "mlp", "cnn", "lstm", "gru", "rnn", "gpt")
 # These need cuSOLVER's compiled bindings, or read back what a kernel or cuBLAS should have written.
 OUT_OF_REACH = re.compile(
-    r"np\.diag_indices_from|np\.linalg\.(cholesky|cond|det|eig|lstsq|matrix_rank|pinv|qr|slogdet|solve|svd|tensorsolve)"
+    r"np\.diag_indices_from|F\.(expm|solve_triangular)"
+    r"|np\.linalg\.(cholesky|cond|det|eig|lstsq|matrix_rank|pinv|qr|slogdet|solve|svd|tensorsolve)"
     r"|np\.linalg\.(matrix_)?norm\(.*('nuc'|\b2\b)"
 )
 
