@@ -90,6 +90,7 @@ nav:
       - onnx-export.md
   - Speed:
       - backends.md
+      - compile.md
       - performance.md
       - gpu.md
       - several-machines.md

@@ -11,6 +11,7 @@ HELP = {
     "steps": "whole training steps of five models, beside PyTorch and JAX",
     "sweep": "steps of many other models, beside PyTorch, in search of cliffs",
     "derivatives": "a gradient penalty, per-sample gradients and other work for the tape, beside PyTorch",
+    "functions": "compiled gradients of free-form array code, beside jax.jit and torch.func",
     "ops": "each hot op, forward and backward, with its share of this machine's peak",
 }
 # These read their own arguments.

@@ -23,6 +23,7 @@ CONTESTANTS = {
     "cpu": ("minigrad", "cpu"),
     "cpu-bfloat16": ("minigrad", "cpu-bfloat16"),
     "cuda": ("minigrad", "cuda"),
+    "beside": ("minigrad", "cpu"),  # in another checkout
     "torch": ("torch", "eager"),
     "torch-autocast": ("torch", "autocast"),
     "torch.compile": ("torch", "compiled"),
@@ -48,11 +49,11 @@ def environment() -> dict[str, str]:
 class Contestant:
     """A running `bench.worker`. `absent` says why it cannot take part, if so."""
 
-    def __init__(self, name: str, **settings: str) -> None:
+    def __init__(self, name: str, root: Path = ROOT, **settings: str) -> None:
         self.name = name
         command = [sys.executable, "-m", "bench.worker", *CONTESTANTS[name], str(mg.get_num_threads())]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-        self.process: Any = subprocess.Popen(command, cwd=ROOT, env=environment() | settings, **pipes)
+        self.process: Any = subprocess.Popen(command, cwd=root, env=environment() | settings, **pipes)
         self.absent: str | None = self._answer()
 
     def ask(self, method: str, *args: Any) -> Any:
@@ -73,10 +74,11 @@ class Contestant:
 
 
 @contextmanager
-def started(names: Sequence[str], notes: list[str]) -> Iterator[list[Contestant]]:
+def started(names: Sequence[str], notes: list[str], beside: Path | None = None) -> Iterator[list[Contestant]]:
     """Those of the contestants that are installed. The others get a note."""
     with ExitStack() as stack:
         everyone = [stack.enter_context(Contestant(name)) for name in names]
+        everyone += [stack.enter_context(Contestant("beside", beside))] if beside else []
         notes += [f"{each.name} was skipped: {each.absent}" for each in everyone if each.absent]
         yield [each for each in everyone if not each.absent]
 
@@ -89,8 +91,8 @@ def weights_file(name: str) -> Iterator[str]:
         yield path
 
 
-def race(name: str, contestants: list[Contestant], rounds: int, seconds: float) -> dict[str, float]:
-    """Each contestant's seconds for one call of a case: the median of its best round."""
+def race(name: str, contestants: list[Contestant], rounds: int, seconds: float) -> dict[str, list[float]]:
+    """Each contestant's seconds for one call of a case: the median of each of its rounds, the best first."""
     with weights_file(name) as path:
         results = {each.name: each.ask("prepare", name, path) for each in contestants}
     expected = results[contestants[0].name]
@@ -99,9 +101,9 @@ def race(name: str, contestants: list[Contestant], rounds: int, seconds: float) 
         np.allclose(found, expected, 0, ROUNDING.get(who, TOLERANCE) * largest) for who, found in results.items()
     ):
         raise BenchError(f"The contestants disagree on {name}, so it is not timed: {results}")
-    best = dict.fromkeys(results, np.inf)
+    medians: dict[str, list[float]] = {who: [] for who in results}
     for _ in range(rounds):
         for each in contestants:
             time.sleep(SETTLE)
-            best[each.name] = min(best[each.name], each.ask("round", seconds))
-    return best
+            medians[each.name].append(each.ask("round", seconds))
+    return {who: sorted(times) for who, times in medians.items()}

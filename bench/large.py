@@ -27,7 +27,7 @@ def main(argv: list[str]) -> None:
     with started([name for pair in pairs for name in pair], notes) as contestants:
         for case in args.names:
             print(f"timing {case}", file=sys.stderr)
-            seconds = race(case, contestants, args.rounds, 0)
+            seconds = {who: times[0] for who, times in race(case, contestants, args.rounds, 0).items()}
             row = {"ms": case, **{name: f"{1e3 * time:.0f}" for name, time in seconds.items()}}
             for ours, peer in pairs:
                 if peer in seconds:

@@ -28,6 +28,7 @@ class Results:
     seconds: dict[str, dict[str, float]] = field(default_factory=dict)  # by case, then by contestant
     rates: dict[str, dict[str, Any]] = field(default_factory=dict)  # by case: ours, its unit, its share of the peak
     notes: list[str] = field(default_factory=list)
+    spread: dict[str, float] = field(default_factory=dict)  # by case: how far our middle round is above our best
 
     def speedup(self, case: str) -> float | None:
         """The fastest peer's time over ours."""
@@ -67,6 +68,10 @@ def show(results: Results, earlier: Results | None) -> None:
         row = {"ms": case, **{name: f"{1e3 * time:.3g}" for name, time in seconds.items()}}
         if speedup := results.speedup(case):
             row[f"fastest peer / {results.ours}"] = f"{speedup:.2f}"
+        if "beside" in seconds:
+            row[f"beside / {results.ours}"] = f"{seconds['beside'] / seconds[results.ours]:.2f}"
+        if case in results.spread:
+            row["spread"] = f"{results.spread[case]:.0%}"
         if rate := results.rates.get(case):
             row |= {"rate": f"{rate['rate']:.0f} {rate['unit']}", "of peak": f"{rate['share']:.0%}"}
         if earlier:

@@ -1,4 +1,4 @@
-"""The suites that race contestants against each other: `steps`, `sweep`, `derivatives` and `ops`."""
+"""The suites that race contestants against each other: `steps`, `sweep`, `derivatives`, `functions` and `ops`."""
 
 import argparse
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 from bench import report
 from bench.contest import BenchError, race, started
 from bench.derivatives import DERIVATIVES
+from bench.functions import FUNCTIONS
 from bench.hot_ops import HOT_OPS
 from bench.workloads import STEPS, SWEEP
 from minigrad.backend.choice import resolve
@@ -18,6 +19,7 @@ SUITES: dict[str, tuple[Collection[str], list[str]]] = {
     "steps": (STEPS, ["torch", "torch.compile", "jax"]),
     "sweep": (SWEEP, ["torch"]),
     "derivatives": (DERIVATIVES, ["torch"]),
+    "functions": (FUNCTIONS, ["torch", "jax"]),
     "ops": (HOT_OPS, ["torch"]),
 }
 
@@ -30,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser, suite: str) -> None:
     parser.add_argument("--seconds", type=float, default=0.2 if suite == "ops" else 0.5, help="the length of a round")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw them, as PNG or SVG")
+    parser.add_argument("--beside", type=Path, metavar="DIR", help="a checkout of another commit, as a contestant")
     parser.add_argument("--compare", type=Path, metavar="FILE", help="compare with the JSON of an earlier run")
 
 
@@ -44,10 +47,15 @@ def run(args: argparse.Namespace) -> None:
     backends = [ours, *(name for name in ("cpu", "numpy") if args.suite == "ops" and name != ours)]
 
     results = report.Results(args.suite, ours, report.machine(ours))
-    with started([*backends, *peers], results.notes) as contestants:
+    with started([*backends, *peers], results.notes, args.beside) as contestants:
         for case in cases:
             print(f"timing {case}", file=sys.stderr)
-            results.seconds[case] = race(case, contestants, args.rounds, args.seconds)
+            rounds = race(case, contestants, args.rounds, args.seconds)
+            results.seconds[case] = {who: times[0] for who, times in rounds.items()}
+            results.spread[case] = rounds[ours][len(rounds[ours]) // 2] / rounds[ours][0] - 1
+            if args.suite == "functions":
+                first = ", ".join(f"{each.name} {1e3 * each.ask('first_call'):.0f} ms" for each in contestants)
+                results.notes.append(f"the first call of {case}, compiled anew in a warm process: {first}")
         if args.suite == "ops":
             _add_rates(results, contestants[ours == "numpy"].ask("peaks"))
     report.show(results, earlier)
@@ -63,6 +71,8 @@ def _check(args: argparse.Namespace, cases: list[str]) -> None:
         raise BenchError(f"No case matches {' '.join(args.names)}. There are: {', '.join(SUITES[args.suite][0])}.")
     if args.rounds < 1:
         raise BenchError("--rounds must be at least 1.")
+    if args.beside and not (args.beside / "bench" / "worker.py").is_file():
+        raise BenchError(f"{args.beside} is not a checkout of minigrad.")
     for path in args.json, args.chart:
         if path and not path.resolve().parent.is_dir():
             raise BenchError(f"{path} cannot be written, because its folder does not exist.")

@@ -7,11 +7,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
+from bench.functions import FUNCTIONS, Library, arguments
 from bench.workloads import STEPS
 
 Weights = dict[str, Any]
+to_numpy = np.asarray
 
 
 def configure(variant: str, threads: int) -> None:
@@ -109,3 +112,10 @@ def training_step(name: str, weights: Weights) -> Callable[[], float]:
         return float(loss)
 
     return step
+
+
+def function(name: str) -> Callable[[], list[Any]]:
+    given = arguments(name)
+    jax.config.update("jax_enable_x64", any(x.dtype == np.float64 for x in jax.tree.leaves(given)))
+    compiled, args = jax.jit(FUNCTIONS[name](Library(jnp, jax.grad, jax.vmap))), jax.tree.map(jnp.array, given)
+    return lambda: [y.block_until_ready() for y in jax.tree.leaves(compiled(*args))]

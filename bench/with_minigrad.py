@@ -12,11 +12,13 @@ import numpy as np
 
 import minigrad as mg
 from bench.derivatives import DERIVATIVES
+from bench.functions import FUNCTIONS, Library, arguments
 from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
 from bench.workloads import WORKLOADS
 from minigrad import losses, nn, optim
 from minigrad.autodiff import functional
 from minigrad.backend.cuda import synchronize
+from minigrad.core.trees import leaves, map_leaves
 from minigrad.ops.linear import linear
 
 NN = SimpleNamespace(**{name: getattr(nn, name) for name in nn.__all__}, functions=np)
@@ -33,6 +35,8 @@ def configure(variant: str, threads: int) -> None:
 
 def starting_weights(name: str) -> dict[str, Any]:
     """What every contestant starts from."""
+    if name in FUNCTIONS:
+        return {}
     mg.seed(0)
     with mg.use_backend("numpy"):
         return (WORKLOADS.get(name) or DERIVATIVES.get(name) or HOT_OPS[name]).build(NN).state_dict()
@@ -41,10 +45,16 @@ def starting_weights(name: str) -> dict[str, Any]:
 def training_step(name: str, weights: dict[str, Any]) -> Callable[[], float]:
     model = WORKLOADS[name].build(NN)
     model.load_state_dict(weights)
-    learner = mg.Learner(model, losses.CrossEntropy(), optim.Adam(lr=1e-3))
+    learner = mg.Learner(model, losses.CrossEntropy(), optim.Adam(lr=1e-3), compile=True)
     x, label_sets = map(mg.asarray, WORKLOADS[name].batch())
     labels = itertools.cycle(list(label_sets))
     return lambda: float(learner.step(x, next(labels)))
+
+
+def function(name: str) -> Callable[[], list[Any]]:
+    compiled, args = mg.compile(FUNCTIONS[name](Library(np, mg.grad, mg.vmap))), map_leaves(mg.asarray, arguments(name))
+    work = lambda: leaves(compiled(*args))  # noqa: E731
+    return _finished(work) if mg.get_backend() == "cuda" else work
 
 
 def language_model(folder: Path) -> Callable[[list[int], int], list[int]]:

@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.utils._pytree import tree_leaves, tree_map
 
 from bench.derivatives import DERIVATIVES
+from bench.functions import FUNCTIONS, Library, arguments
 from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
 from bench.workloads import WORKLOADS
 
@@ -198,3 +200,9 @@ def _finished(work: Callable[[], Any]) -> Callable[[], Any]:
         return result
 
     return run if _settings.device == "cuda" else work
+
+
+def function(name: str) -> Callable[[], list[Any]]:
+    transformed = FUNCTIONS[name](Library(torch, torch.func.grad, torch.func.vmap))
+    args = tree_map(_tensor, arguments(name))
+    return lambda: tree_leaves(transformed(*args))

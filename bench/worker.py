@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bench.derivatives import DERIVATIVES
+from bench.functions import FUNCTIONS
 from bench.hot_ops import fingerprint
 from bench.workloads import WORKLOADS
 
@@ -33,6 +34,9 @@ class Worker:
         if name in WORKLOADS:
             self.work = self.library.training_step(name, weights)
             return [self.work() for _ in range(steps)]
+        if name in FUNCTIONS:
+            self.case, self.work = name, self.library.function(name)
+            return [number for y in self.work() for number in fingerprint(self.library.to_numpy(y))]
         self.work = (self.library.derivative if name in DERIVATIVES else self.library.hot_op)(name, weights)
         return fingerprint(self.library.to_numpy(self.work()))
 
@@ -43,6 +47,11 @@ class Worker:
         ids = np.random.default_rng(0).integers(min(vocabulary, 5000), size=prompt).tolist()
         self.work = lambda: generate(ids, length)
         return self.work()
+
+    def first_call(self) -> float:
+        """The time of the first call of a fresh copy of the function that was prepared."""
+        self.work = self.library.function(self.case)
+        return self.once()
 
     def once(self) -> float:
         """The time of one call."""

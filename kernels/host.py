@@ -12,6 +12,10 @@ MOST_THREADS = 256
 KERNEL_SUFFIX = ".kernel"
 
 
+class Declined(Exception):
+    """These arguments are not what the kernel is made for."""
+
+
 def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
     """How many cores' worth of time the container may use: the tightest limit of its control groups."""
     folders = [root, root / "cpu"]

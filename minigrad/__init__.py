@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from minigrad.autodiff import Tensor, call_with, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
     from minigrad.autodiff.gradcheck import gradcheck
     from minigrad.checkpoint import load, save
+    from minigrad.compiler import compile
     from minigrad.timing import profile, timeit
     from minigrad.train import Learner, TrainOutput
     from minigrad.viz import explain, summary
@@ -29,7 +30,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Buffer", "GradientError", "Learner", "MinigradError", "Module", "Parameter", "Tensor", "TrainOutput", "asarray",
-    "autodiff", "call_with", "data", "errors", "explain", "flatten", "get_backend", "get_matmul_precision",
+    "autodiff", "call_with", "compile", "data", "errors", "explain", "flatten", "get_backend", "get_matmul_precision",
     "get_num_threads", "grad", "gradcheck", "hessian", "hvp", "inference", "init", "jacobian", "jvp", "load", "losses",
     "metrics", "nn", "onnx", "op", "optim", "profile", "random", "save", "schedule", "seed", "set_backend",
     "set_matmul_precision", "set_num_threads", "summary", "timeit", "to_numpy", "train", "undrawn", "unflatten",
@@ -40,6 +41,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["Tensor", "grad", "jacobian", "value_and_grad", "vjp"], "autodiff"),
     **dict.fromkeys(["call_with", "hessian", "hvp", "jvp", "vmap"], "autodiff"),
+    "compile": "compiler",
     **dict.fromkeys(["load", "save"], "checkpoint"),
     "gradcheck": "autodiff.gradcheck",
     **dict.fromkeys(["profile", "timeit"], "timing"),

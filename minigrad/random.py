@@ -2,11 +2,11 @@
 
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class State(NamedTuple):
 @dataclass
 class _Stream:
     state: State
+    follow: Callable[[State, int], Any] | None = None  # gives what stands for a key while a program is recorded
+    was_set: bool = False
 
 
 _shared = _Stream(State(secrets.randbits(63), 0))
@@ -43,7 +45,8 @@ def get_state() -> State:
 
 def set_state(state: State) -> None:
     """Put the stream back where `get_state` found it."""
-    _private.get(_shared).state = State(*map(int, state))
+    stream = _private.get(_shared)
+    stream.state, stream.was_set = State(*map(int, state)), True
 
 
 def seed(value: int) -> None:
@@ -56,9 +59,19 @@ def seed(value: int) -> None:
 @contextmanager
 def replay(state: State) -> Iterator[None]:
     """Inside the block, this thread draws from `state` onwards. The real stream does not move."""
-    token = _private.set(_Stream(state))
+    token = _private.set(_Stream(state, _private.get(_shared).follow))
     try:
         yield
+    finally:
+        _private.reset(token)
+
+
+@contextmanager
+def followed(follow: Callable[[State, int], Any]) -> Iterator[_Stream]:
+    """`replay` from here on, in which `next_key` returns what `follow` makes of the state and the key."""
+    token = _private.set(_Stream(get_state(), follow))
+    try:
+        yield _private.get()
     finally:
         _private.reset(token)
 
@@ -75,7 +88,8 @@ def next_key() -> int:
     stream = _private.get(_shared)
     with _lock:
         start, draws = stream.state = State(stream.state.seed, stream.state.draws + 1)
-    return _mix((_mix(start) + draws * 0x9E3779B97F4A7C15) & _MASK)
+    key = _mix((_mix(start) + draws * 0x9E3779B97F4A7C15) & _MASK)
+    return key if stream.follow is None else stream.follow(State(start, draws), key)
 
 
 def generator() -> np.random.Generator:
@@ -92,10 +106,9 @@ def uniform(shape: int | tuple[int, ...], like: Array | None = None) -> Array:
 def normal(shape: int | tuple[int, ...], like: Array | None = None) -> Array:
     """Standard normal numbers (Box and Muller's transform), on the device and with the float dtype of `like`."""
     like = _template(like)
-    library = xp(like)
-    radius = library.sqrt(-2 * library.log1p(-ops.uniform(like, _sizes(shape), next_key())))
+    radius = np.sqrt(-2 * np.log1p(-ops.uniform(like, _sizes(shape), next_key())))
     angle = 2 * np.pi * ops.uniform(like, _sizes(shape), next_key())
-    return (radius * library.cos(angle)).astype(like.dtype, copy=False)
+    return (radius * np.cos(angle)).astype(like.dtype, copy=False)
 
 
 def _sizes(shape: int | tuple[int, ...]) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ from minigrad.core.console import for_stdout
 from minigrad.core.module import Module
 from minigrad.core.trees import leaves, map_leaves
 from minigrad.errors import ConfigError, InputTypeError
+from minigrad.train.step.replay import describe_replay
 from minigrad.viz.layers.costs import trace_bytes
 from minigrad.viz.layers.outline import Line, label, missing_flops_note, outline
 from minigrad.viz.layers.recording import check_model, kind, preserving_state, record
@@ -154,6 +155,7 @@ def profile(model: Module, x: Any, *, repeat: int = 9, depth: int | None = None)
     """Each layer's time and FLOPs, forward and backward, and the memory that its trace holds, for the batch `x`.
 
     Times are medians of `repeat` passes in which each layer runs by itself, after one that compiles.
+    A note says whether a Learner replays the model's step, and if not, why.
     `depth` limits how many levels of layers are listed. The model and the random stream do not change.
     """
     check_model("profile", model)
@@ -185,6 +187,7 @@ def profile(model: Module, x: Any, *, repeat: int = 9, depth: int | None = None)
     else:
         total += f". Nothing here learns, so training runs no backward: the forward takes {scaled(step.median, 's')}."
     notes = [total, *notes, *_fallback_note(step.fallbacks)]
+    notes += [describe_replay(model, x, dy)] if learns else []
     headings = ["Layer", "Kind", "Forward", "Backward", "Share", "FLOPs fwd", "FLOPs back", "GFLOP/s", "Trace"]
     return Profile(layers, step, TextTable(headings, "<<>>>>>>>", [_cells(layer, whole) for layer in layers], notes))
 

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 # Each part of minigrad may import only those before it.
 ORDER = [
     "kernels", "errors", "backend", "ops", "records", "random", "init", "core", "trees",
-    "autodiff", "nn", "losses", "schedule", "optim", "checkpoint",
+    "autodiff", "nn", "compiler", "losses", "schedule", "optim", "checkpoint",
     "data", "metrics", "train", "onnx", "viz", "timing", "course", "cli", "__main__",
 ]  # fmt: skip
 ACCELERATORS = {"numba", "llvmlite", "cupy", "cupyx"}

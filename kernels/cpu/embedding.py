@@ -7,6 +7,7 @@ repeated id is summed in the same order on every run.
 import numpy as np
 
 from .layout import dense, expect, replaces_op
+from .runtime.capture import on_host
 from .runtime.launch import Task, kernel, share, tasks_for
 from .runtime.memory import INT64, Array, empty
 from .runtime.pointers import Floats, Indices
@@ -29,9 +30,14 @@ def check_indices(indices: Array, size: int, ignore_index: int | None) -> int:
     indices, result = dense(indices, None, INT64), np.empty(1, INT64)
     # With none to ignore, 0 stands in: ignoring an id that is in range lets no wrong one through.
     _count(1, indices, indices.size, size, ignore_index or 0, result)
+    expect(size >= 1)
+    return on_host(_counted, result, indices.size if ignore_index is None else None)
+
+
+def _counted(result: Array, size: int | None) -> int:
     kept = result.item()
-    expect(kept >= 0 and size >= 1)  # the reference raises the error
-    return indices.size if ignore_index is None else kept
+    expect(kept >= 0)
+    return kept if size is None else size
 
 
 @kernel

@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy import ndarray
 
+from ..host import Declined
+from .runtime.capture import not_replayable, on_host
 from .runtime.launch import Task, kernel, share, share_vectors, tasks_for
 from .runtime.memory import FLOAT, Array, empty
 from .runtime.pointers import Floats
@@ -27,10 +29,6 @@ KERNELS: dict[str, Callable[..., Any]] = {}
 _STRIP = 64  # rows and columns that are transposed together
 
 
-class Declined(Exception):
-    """These arguments are not what the kernel is made for."""
-
-
 def register(name: str, function: Callable[..., Any]) -> None:
     """Put `function` in the place of the reference op `name`."""
 
@@ -39,6 +37,7 @@ def register(name: str, function: Callable[..., Any]) -> None:
         try:
             return function(*args, **kwargs)
         except Declined:
+            not_replayable()
             return NotImplemented
 
     KERNELS[name] = attempt
@@ -74,13 +73,11 @@ def dense(x: Any, shape: Shape | None = None, dtype: np.dtype[Any] = FLOAT) -> A
         return x  # the usual case, without a further call
     if checked(x, shape, dtype).flags.c_contiguous:
         return x
-    if dtype.itemsize != 4:
-        return np.ascontiguousarray(x)
-    result = empty(x.shape, dtype)
-    if x.ndim >= 3 and _to_last(x).flags.c_contiguous:
+    result = empty(x.shape, dtype) if dtype.itemsize == 4 else np.empty(x.shape, dtype)
+    if dtype.itemsize == 4 and x.ndim >= 3 and _to_last(x).flags.c_contiguous:
         transpose_each(x, result, len(x), prod(x.shape[2:]), x.shape[1])
     else:
-        np.copyto(result, x)
+        on_host(np.copyto, result, x)
     return result
 
 
@@ -97,7 +94,7 @@ def channels_last(x: Any, shape: Shape | None = None, dtype: np.dtype[Any] = FLO
     if x.flags.c_contiguous:
         transpose_each(x, result, len(x), x.shape[1], prod(x.shape[2:]))
     else:
-        np.copyto(result, x)
+        on_host(np.copyto, result, x)
     return result
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .layout import Declined, checked, dense, expect, replaces_op
+from .runtime.capture import on_host
 from .runtime.compiling import inline
 from .runtime.launch import Task, kernel, share, tasks_for
 from .runtime.memory import INT64, Array, empty
@@ -165,7 +166,11 @@ def mean_cross_entropy(logits: Array, labels: Array, ignore_index: int) -> tuple
     tasks = tasks_for(_COST * rows * size)
     shares, dlogits = np.empty(tasks), empty(shape)
     _cross_entropy(tasks, rows, size, logits, dense(labels, (rows,), INT64), ignore_index, 0.0, None, shares, dlogits)
+    return on_host(_add_up, shares), dlogits
+
+
+def _add_up(shares: Array) -> np.float32:
     mean = sum(shares.tolist())
     if not mean < _LARGEST:  # it may come of a label out of range, for which the reference raises the error
         raise Declined
-    return np.float32(mean), dlogits
+    return np.float32(mean)

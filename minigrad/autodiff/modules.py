@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from minigrad import random
-from minigrad.autodiff.graph import FOLLOWED, backpropagate, clock, value
+from minigrad.autodiff.graph import backpropagate, clock
 from minigrad.autodiff.opaque import Box, OpaqueTrace, cause_of, on_arrays, unboxed
 from minigrad.autodiff.recording import sources_of, variable
 from minigrad.autodiff.tensor import Tensor
@@ -13,7 +13,6 @@ from minigrad.core.inspection import Snapshot
 from minigrad.core.module import Module, first_paths
 from minigrad.core.parameter import Owned, substituted
 from minigrad.core.trees import leaves, with_leaves
-from minigrad.errors import UnsupportedError
 
 Method = Callable[..., Any]
 
@@ -40,9 +39,7 @@ def infer(tape: Runner, module: Module, x: Any) -> Any:
 def trace_forward(tape: Runner, module: Module, method: Method, x: Any, before: Snapshot) -> tuple[Any, Any]:
     """`traced_forward`. A failed attempt leaves the random stream and the buffers as they were `before`."""
     try:
-        result = tape.run(module, method, x)
-        _unwrap_buffers(before)
-        return result
+        return tape.run(module, method, x)
     except Exception as error:
         cause = cause_of(error)
     random.set_state(before.stream)
@@ -110,15 +107,6 @@ def _on_arrays(tape: Runner, module: Module, cause: str, method: Method, *args: 
 def _with_data(owned: list[Owned], method: Method, data: list[Any], *args: Any) -> Any:
     with substituted(dict(zip(owned, data, strict=True))):
         return method(*args)
-
-
-def _unwrap_buffers(before: Snapshot) -> None:
-    """After `buffer.data = 0.9 * buffer.data + ...`, a Tensor must not stay behind."""
-    for buffer, data in before.buffers.items():
-        if isinstance(buffer.data, Tensor) and not isinstance(data, Tensor):
-            if sources_of([buffer.data]) & FOLLOWED:
-                raise UnsupportedError("It assigns to the `data` of a Buffer.")
-            buffer.data = value(buffer.data)
 
 
 def _may_hide_tensors(leaf: Any) -> bool:

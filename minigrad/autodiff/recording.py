@@ -204,6 +204,12 @@ class Pair(Op):
         return y if count is None or not isinstance(y, tuple) else y[0] if count == 1 else y[:count]
 
 
+def is_foreign(op: Op) -> bool:
+    """Whether an op is a user's. Then its name says nothing about what it computes."""
+    home = getattr(op.reference, "__module__", None) or "numpy"
+    return isinstance(op, Pair) or not home.startswith(("minigrad.", "numpy"))
+
+
 def pair(
     forward: Function,
     *backward: Function,

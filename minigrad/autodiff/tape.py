@@ -30,6 +30,8 @@ class Tape:
     `nested`: its backward pass is recorded too, so that the outer one can differentiate the gradients.
     """
 
+    fuses = False
+
     def __init__(self, training: bool, watched: Container[Parameter] | None = None) -> None:
         self.training, self.watched = training, watched
         self.outer = recorder.get()

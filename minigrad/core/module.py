@@ -75,7 +75,7 @@ class Module:
     @property
     def training(self) -> bool:
         """Whether `traced_forward` should train: False under `nn.Frozen` and `mg.inference`."""
-        return id(self) not in _inferring.get()
+        return id(self) not in inferring.get()
 
     def parameters(self) -> dict[str, Parameter]:
         """The parameters by dotted path. A tied one appears once, under its first path."""
@@ -190,17 +190,17 @@ def first_paths(module: Module, kind: type[T]) -> dict[str, T]:
     return dict(first.values()) | dict(reversed(first.values()))  # of two at one path, the wrapper
 
 
-_inferring: ContextVar[frozenset[int]] = ContextVar("inferring", default=frozenset())
+inferring: ContextVar[frozenset[int]] = ContextVar("inferring", default=frozenset())
 
 
 @contextmanager
 def inference(model: Module) -> Iterator[None]:
     """Give Dropout and BatchNorm their inference behaviour under `traced_forward`, for saliency maps and the like."""
-    token = _inferring.set(_inferring.get() | {id(member) for _, member in walk(model)})
+    token = inferring.set(inferring.get() | {id(member) for _, member in walk(model)})
     try:
         yield
     finally:
-        _inferring.reset(token)
+        inferring.reset(token)
 
 
 def _recordable(method: Callable[..., Any], name: str) -> Any:

@@ -15,6 +15,7 @@ class Recorder(Protocol):
     """The tape, as parameters and modules see it."""
 
     training: bool
+    fuses: bool  # whether it lets neighbouring layers run as one op, or has to see each
     running: Any  # the module whose own code runs on it, or None
 
     def operand(self, owned: Any) -> Any:

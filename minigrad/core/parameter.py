@@ -191,10 +191,12 @@ def substituted(values: Mapping[Any, Any]) -> Iterator[None]:
         if not _Substitute.users:
             Owned.data = _Substitute()  # type: ignore[assignment]
         _Substitute.users += 1
-    token = _Substitute.values.set({**(_Substitute.values.get() or {}), **values})
+    outer = _Substitute.values.get() or {}
+    token = _Substitute.values.set(inner := {**outer, **values})
     try:
         yield
     finally:
+        outer.update({owned: inner[owned] for owned in outer if owned not in values})  # what was assigned meanwhile
         _Substitute.values.reset(token)
         with _Substitute.lock:
             _Substitute.users -= 1

@@ -103,7 +103,7 @@ class NormReLU(NamedTuple):
 
 def fuse(layers: dict[str, Module]) -> dict[str, Any]:
     """What to run in turn, by name: layers, and fused runs of them, which have a layer's four methods."""
-    if recorder.get() is not None:  # a tape is to see each layer
+    if (tape := recorder.get()) is not None and not tape.fuses:
         return layers
     bare = list(layers.values())
     kinds: tuple[Any, ...] = tuple(map(type, bare))

@@ -15,6 +15,7 @@ def _scramble(bits: Array) -> Array:
     return bits ^ (bits >> 16)
 
 
+@op(differentiable=False)
 def uniform(like: Array, shape: tuple[int, ...], key: int) -> Array:
     """Float32 numbers in [0, 1) on the device of `like`. Number i depends only on i and the 64-bit key."""
     position = xp(like).arange(prod(shape), dtype=np.uint32)

@@ -35,6 +35,7 @@ class FitConfig:
     directory: Path | None
     metrics: Sequence[Metric]
     accumulate: int
+    compile: Any
 
     def __post_init__(self) -> None:
         for name, source in {"train": self.train, "valid": self.valid}.items():

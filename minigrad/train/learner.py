@@ -22,6 +22,7 @@ from minigrad.train.run.checkpoints import Checkpoints, copy_from_rank_0, load_w
 from minigrad.train.step.divergence import DivergenceError
 from minigrad.train.step.functions import Step, StepFunctions
 from minigrad.train.step.optimizers import as_optimizer
+from minigrad.train.step.replay import check_mode
 from minigrad.train.step.updater import Updater
 from minigrad.train.stopping import EarlyStopping, Interrupter
 from minigrad.train.summary import Summary
@@ -39,6 +40,8 @@ class Learner:
         accumulate: How many batches make one update. The result is that of one large batch.
         train_step: `f(model, batch) -> TrainOutput`, in place of forward, loss and backprop on `(x, target)`.
         inference_step: The same without gradients, for validation and `evaluate`.
+        compile: Whether to record the training step and replay it without its Python. "auto" does so where that gives
+            the same bits: for the library's own layers and losses. True does so for your own code too.
     """
 
     def __init__(
@@ -52,6 +55,7 @@ class Learner:
         *,
         train_step: Step[Any, Any] | None = None,
         inference_step: Step[Any, Any] | None = None,
+        compile: bool | Literal["auto"] = "auto",
     ) -> None:
         self.model = child_module(self, model)
         self.loss, self.optimizer = loss, optimizer
@@ -59,6 +63,7 @@ class Learner:
         self.directory = None if directory is None else as_path(directory)
         self.accumulate = whole_number(self, "accumulate", accumulate)
         self.train_step, self.inference_step = train_step, inference_step
+        self.compile = check_mode(compile)
         self._updater: Updater | None = None  # used by `step`; dropped when any setting changes
         self._epochs_run, self._fitting = 0, False
         self._steps()
@@ -129,6 +134,7 @@ class Learner:
             about=about,
             directory=None if self.directory is None else as_path(self.directory),
             metrics=self.metrics,
+            compile=check_mode(self.compile),
             accumulate=whole_number(self, "accumulate", self.accumulate),
         )
         if steps.supervised and steps.supervised_inference:  # a custom step may log further names as `extras`
@@ -175,7 +181,7 @@ class Learner:
         whole_number(self, "steps", steps, least=2)
         functions, group = self._steps(training=True), _all_ranks()
         model, optimizer = copy.deepcopy((self.model, self.optimizer))
-        updater = Updater(model, functions, as_optimizer(model, optimizer), self.accumulate, group)
+        updater = Updater(model, functions, as_optimizer(model, optimizer), self.accumulate, group, False)
         with random.replay(random.get_state()), group.abort_on_error(DivergenceError):
             copy_from_rank_0(group, model, optimizer)
             return lr_finder.search(updater, train, start, end, steps)
@@ -193,7 +199,7 @@ class Learner:
     def _start_stepping(self) -> Updater:
         steps, optimizer, group = self._steps(training=True), as_optimizer(self.model, self.optimizer), _all_ranks()
         copy_from_rank_0(group, self.model, self.optimizer)
-        self._updater = Updater(self.model, steps, optimizer, self.accumulate, group)
+        self._updater = Updater(self.model, steps, optimizer, self.accumulate, group, check_mode(self.compile))
         return self._updater
 
 

@@ -45,7 +45,7 @@ class Loop:
         self.config, self.model, self.steps, self.group = config, model, steps, group
         self.progress = Progress(model, config.directory, group.rank, config.epochs, count_batches(config.train))
         self.log = RunLog(self.progress, config.callbacks)
-        self.updater = Updater(model, steps, as_optimizer(model, optimizer), config.accumulate, group)
+        self.updater = Updater(model, steps, as_optimizer(model, optimizer), config.accumulate, group, config.compile)
         self.updater.notify = self.log.note
         self.running = RunningMetrics(config.metrics, group, steps.summed)
         self.checkpointer = CheckpointWriter(config, self.updater, optimizer, self.running, self.log)

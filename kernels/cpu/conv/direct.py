@@ -18,7 +18,7 @@ Two kinds of convolution have a faster way, in files of their own: `depthwise`, 
 import functools
 import itertools
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from ..layout import (
 from ..matmul.gathered import Left, Offsets, Result, Right, each_image, evenly, gathered_product
 from ..matmul.product import DEPTH, HEIGHT
 from ..matmul.tile import COLUMNS
+from ..runtime.capture import holds, on_host
 from ..runtime.launch import Task, kernel, share, tasks_for
 from ..runtime.memory import Array, empty
 from ..runtime.pointers import Floats, Indices
@@ -205,10 +206,10 @@ def conv_backward_input(
     dy_padding, phases, complete = _phases(geometry, channels, filters, groups)
     dx, padded = empty_channels_last(x_shape), _padded(dy, dy_padding)
     if not complete:
-        dx.fill(0)
+        on_host(np.copyto, dx, 0)
     by_tap = transposed(weight.reshape(filters, columns, -1))
     for taps, pixels, rows, steps in phases:
-        chosen = by_tap if len(taps) == by_tap.shape[1] else by_tap.take(taps, 1)
+        chosen = by_tap if len(taps) == by_tap.shape[1] else _some_taps(by_tap, taps)
         a, b = Left(padded, rows, steps, filters // groups), Right(chosen, columns, 1, chosen.size // groups)
         gathered_product(a, b, Result(dx, pixels, 0), None, (len(dy) * rows.period, columns, steps.period), groups)
     return dx
@@ -226,7 +227,7 @@ def conv_backward_weight(
     wide = winograd_wide.suits(geometry, len(x), channels, filters)
     if groups == 1 and (wide or winograd.suits(geometry, len(x), channels, filters, copies=3)):
         dweight = (winograd_wide if wide else winograd).backward_weight(dy, x, geometry)
-        if np.isfinite(dweight).all():  # at an odd edge it can spread a NaN to taps that never saw it
+        if holds(_is_finite, dweight):  # at an odd edge it can spread a NaN to taps that never saw it
             return dweight
     plan, rows, depth = _input_offsets(geometry, channels, filters, groups), prod(weight_shape[1:]), dy.size // filters
     # A small weight has too few blocks to go round, so the sum over the windows is cut into parts.
@@ -237,3 +238,13 @@ def conv_backward_weight(
     b, c = Right(dy, filters, 1, filters // groups), Result(found, plan.entries, rows * filters)
     gathered_product(a, b, c, None, (rows, filters // groups, depth), groups, parts)
     return transposed(sum_parts(found)).reshape(weight_shape)
+
+
+def _some_taps(by_tap: Array, taps: Any) -> Array:
+    chosen = empty((len(by_tap), len(taps), by_tap.shape[2]))
+    on_host(np.take, by_tap, taps, 1, chosen, "clip")
+    return chosen
+
+
+def _is_finite(x: Array) -> bool:
+    return bool(np.isfinite(x).all())

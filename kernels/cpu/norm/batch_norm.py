@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..layout import channels_last, dense, empty_channels_last, replaces_op, sum_parts
+from ..runtime.capture import on_host
 from ..runtime.compiling import inline
 from ..runtime.launch import Task, kernel, share, tasks_for
 from ..runtime.memory import FLOAT, Array, empty
@@ -43,7 +44,9 @@ class Slopes(NamedTuple):
 
 def affine(channels: int, mean: Array, inverse_std: Array, weight: Array | None, bias: Array | None) -> Affine:
     shape = (channels,)
-    scale = dense(inverse_std, shape) if weight is None else dense(inverse_std, shape) * dense(weight, shape)
+    scale = dense(inverse_std, shape)
+    if weight is not None:
+        on_host(np.multiply, scale, dense(weight, shape), scale := empty(shape))
     return Affine(dense(mean, shape), scale, np.zeros(shape, FLOAT) if bias is None else dense(bias, shape))
 
 
@@ -179,12 +182,20 @@ def slopes_from(
     sums: Array, count: int, norm: Affine, inverse_std: Array, from_batch: bool
 ) -> tuple[Slopes, Array, Array]:
     """The coefficients of dx, then dweight and dbias, from the two sums over `count` values of each channel."""
-    with np.errstate(all="ignore"):
-        dbias, dweight = sums[0], sums[1] * inverse_std
-        if not from_batch:
-            return Slopes(norm.mean, norm.scale, None, None), dweight, dbias
-        each = norm.scale * (-1 / count)
-        return Slopes(norm.mean, norm.scale, each * dweight * inverse_std, each * dbias), dweight, dbias
+    found = empty((3, len(norm.scale)))
+    _slopes(1, len(norm.scale), sums, norm.scale, dense(inverse_std), -1 / count, found)
+    dweight, stretch, shift = found
+    return Slopes(norm.mean, norm.scale, *((stretch, shift) if from_batch else (None, None))), dweight, sums[0]
+
+
+@kernel
+def _slopes(
+    task: Task, size: int, sums: Floats, scale: Floats, inverse_std: Floats, each: float, found: Floats
+) -> None:
+    for c in range(size):
+        found[c] = sums[size + c] * inverse_std[c]
+        found[size + c] = scale[c] * each * found[c] * inverse_std[c]
+        found[2 * size + c] = scale[c] * each * sums[c]
 
 
 @inline

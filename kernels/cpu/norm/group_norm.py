@@ -6,12 +6,14 @@ The kernels sum over a sample's pixels for each channel. Joining a group's chann
 import numpy as np
 
 from ..layout import channels_last, dense, empty_channels_last, expect, optional, replaces_op
+from ..runtime.capture import not_replayable
 from ..runtime.memory import FLOAT, Array, empty
 from .batch_norm import Affine, Slopes, input_gradient, moments, normalize, sum_rows
 
 
 def _sizes(x: Array, groups: int) -> tuple[int, int, int]:
     """The samples, the channels, and the channels of a group."""
+    not_replayable()  # NumPy joins the channels' sums into those of the groups
     expect(groups >= 1 and x.shape[1] % groups == 0)
     return len(x), x.shape[1], x.shape[1] // groups
 

@@ -5,17 +5,21 @@ gives each one's size, rate and step count. In Python, checking so many arrays w
 step, so a kernel does it: it reads their headers, as `PyArray_FLAGS` and its kin do in C.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
+from ... import host
 from ..layout import Declined, dense
+from ..runtime import capture
 from ..runtime.compiling import inline
 from ..runtime.launch import Task, kernel, share_vectors
 from ..runtime.memory import Array
 from ..runtime.pointers import ARRAYS, INDEX, INDICES, Arrays, Doubles, Indices, primitive
 from ..runtime.target import LANES
+from ..runtime.thread_pool import SERIAL, get_pool
 
 SIZE, RATE, STEP = range(3)  # the rows of the table
 
@@ -105,3 +109,26 @@ def slice_of(task: Task, p: FlatParameters, tensor: int, offset: int) -> tuple[i
     first, last = max(start - offset, 0), max(stop - offset, 0)
     first, last = first - first % LANES if first < size else size, last - last % LANES if last < size else size
     return first, last, offset + size
+
+
+def repeatable(update: Callable[[], Any]) -> list[tuple[FlatParameters, Callable[..., None]]]:
+    """Run an optimizer's step. For each of its fused launches, give the arrays and a function that launches it again.
+
+    That function takes the step counts, and the rates unless they are those of the last time.
+    """
+    noted = capture.run(update, (), capture.Arena())[1]
+    launches = [each for each in noted.launches if not each.on_host and type(each.args[-1][0]) is FlatParameters]
+    return [(each.args[-1][0], _again(each)) for each in launches] if noted.replayable else []
+
+
+def _again(launch: capture.Launch) -> Callable[..., None]:
+    entry, args, flat = launch.function, launch.args, launch.args[-1][0]
+    rate_row, step_row = flat.table[:-1].reshape(3, -1)[RATE:]
+
+    def again(steps: list[int] | int, rates: list[float] | None) -> None:
+        step_row[:] = steps
+        if rates is not None:
+            rate_row[:] = rates
+        entry((SERIAL if args[0] == 1 else get_pool(host.threads)).control, *args)
+
+    return again

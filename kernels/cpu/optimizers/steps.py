@@ -1,12 +1,14 @@
 """Optimizer steps: one job for all the parameters of a model, and one pass over each weight and its state."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ..layout import Declined, dense, replaces_op
+from ..runtime.capture import holds, on_host
 from ..runtime.launch import Task, kernel, share_vectors, tasks_for
-from ..runtime.memory import Array
+from ..runtime.memory import FLOAT, Array
 from ..runtime.pointers import Arrays, Doubles, Indices, array_at, given
 from ..runtime.target import LANES
 from ..simd.functions import relu
@@ -172,11 +174,31 @@ def _squares(task: Task, arrays: Arrays, sizes: Indices, count: int, parts: Doub
 
 @replaces_op
 def squared_norm(arrays: list[Array]) -> Any:
+    return on_host(_add_up, _sum_squares(arrays))
+
+
+def _sum_squares(arrays: list[Array]) -> Array:
+    """Each task's part of the sum."""
     ready = tuple(map(dense, arrays))
     sizes = [x.size for x in ready]
     parts = np.empty(tasks_for(sum(sizes)))
     _squares(len(parts), ready, np.array(sizes, np.int64), len(ready), parts)
+    return parts
+
+
+def _add_up(parts: Array) -> Any:
     result = np.float64(sum(parts.tolist()))
     if not 1e-20 < result < np.inf:  # squares that left float32's range: the reference takes them in float64
         raise Declined
     return result
+
+
+def require_finite(loss: Any, arrays: Any) -> Any:
+    """None if all is finite. The rest, such as squares that overflow, is left to the reference."""
+    if not arrays or not all(x.dtype == FLOAT and x.size for x in arrays):
+        return NotImplemented
+    return None if holds(_are_finite, loss, _sum_squares(arrays)) else NotImplemented
+
+
+def _are_finite(loss: Any, parts: Array) -> bool:
+    return math.isfinite(sum(parts.tolist()) + float(loss))

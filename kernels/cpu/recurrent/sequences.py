@@ -7,11 +7,14 @@ products with x, and the gradients of the weights) is a large product outside th
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ... import host
 from ..layout import checked, dense, expect, optional, replaces_op
 from ..matmul.linear import linear, linear_backward
 from ..matmul.product import pack, packed_product
 from ..matmul.tile import COLUMNS
+from ..runtime.capture import on_host
 from ..runtime.launch import Task, kernel, share, tasks_for
 from ..runtime.memory import INT64, Array, empty
 from ..runtime.pointers import Floats, Indices, given, nothing
@@ -137,7 +140,9 @@ def _backward(
 
 def _state(s: Sequences, start: Array) -> Array:
     """A copy for the kernel to advance."""
-    return dense(start, (s.batch, s.size)).copy()
+    state = empty((s.batch, s.size))
+    on_host(np.copyto, state, checked(start, state.shape))
+    return state
 
 
 def _each_step(s: Sequences, size: int) -> Array:

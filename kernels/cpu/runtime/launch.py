@@ -17,6 +17,7 @@ from numba import types
 from numba.core import cgutils
 
 from ... import host
+from . import capture
 from .compiling import START, Unit, compile_entry, declare, inline
 from .lowering import Module
 from .machine import TASK_FUNCTION
@@ -68,9 +69,10 @@ def kernel(body: Callable[..., None]) -> Callable[..., None]:
         pool = SERIAL if tasks == 1 else get_pool(host.threads)
         if scratch:
             scratch += -scratch % 32  # no two threads write to one cache line
-            entry(pool.control, tasks, empty((pool.threads * scratch,)), scratch, args)
-        else:
-            entry(pool.control, tasks, None, 0, args)
+        room = empty((pool.threads * scratch,)) if scratch else None
+        entry(pool.control, tasks, room, scratch, args)
+        if (noting := capture.current.get()) is not None:
+            noting.launches.append(capture.Launch(entry, (tasks, room, scratch, args)))
 
     return launch
 

@@ -79,3 +79,13 @@ def call_task(builder: Any, address: Any, *args: Any) -> None:
     call(builder, "llvm.x86.sse.ldmxcsr", _VOID, builder.bitcast(during, BYTES))
     builder.call(function, args)
     call(builder, "llvm.x86.sse.ldmxcsr", _VOID, builder.bitcast(before, BYTES))
+
+
+@primitive(types.void)
+def keep_denormals(builder: Any) -> None:
+    """For the rest of a task, compute with denormal numbers as NumPy does."""
+    if X86:
+        mode = cgutils.alloca_once(builder, _INT)
+        call(builder, "llvm.x86.sse.stmxcsr", _VOID, builder.bitcast(mode, BYTES))
+        builder.store(builder.and_(builder.load(mode), _INT(~_FLUSH_DENORMALS)), mode)
+        call(builder, "llvm.x86.sse.ldmxcsr", _VOID, builder.bitcast(mode, BYTES))

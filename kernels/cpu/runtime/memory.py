@@ -16,6 +16,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from . import capture
+
 Array: TypeAlias = NDArray[Any]
 
 FLOAT, INT, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
@@ -57,6 +59,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT) -> Array:
     size = prod(shape)
     if size < SMALL:
         return np.empty(shape, dtype)
+    if (noting := capture.current.get()) is not None:
+        return noting.arena.empty(shape, dtype)
     size += -size % (1 << size.bit_length() - 4)  # eight sizes an octave, so that near sizes share blocks
     for block in _blocks.get(size, ()):
         if (memory := block.take(_FREE)) is not None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.following import is_followed
 from minigrad.autodiff.graph import value
 from minigrad.autodiff.overrides import OVERRIDES, override
 from minigrad.autodiff.recording import Function
@@ -14,10 +15,14 @@ from minigrad.core.trees import map_leaves
 from minigrad.ops.complex import is_complex
 
 
+def _constant(x: Any) -> Any:
+    return np.asarray(x) if is_followed(x) else value(x)  # a followed Tensor refuses, since it is no constant
+
+
 def on_values(function: Any, arrays: int = 1) -> Function:
     """NumPy's own function as an op without a gradient. Its first arguments are arrays, and the rest settings."""
     ask = exact(function.__name__, lambda settings, *args: function(*args, **settings))
-    return lambda *args, **settings: ask(map_leaves(value, settings), *operands(*args[:arrays]), *args[arrays:])
+    return lambda *args, **settings: ask(map_leaves(_constant, settings), *operands(*args[:arrays]), *args[arrays:])
 
 
 for _function in (np.isclose, np.allclose, np.array_equal, np.array_equiv, np.isin, np.searchsorted, np.digitize):

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autodiff.graph import FOLLOWED, Node, value
-from minigrad.autodiff.recording import OpNode, Pair
+from minigrad.autodiff.recording import OpNode, is_foreign
 from minigrad.autodiff.tensor import Tensor, made
 from minigrad.backend.arrays import Array, to_numpy
 from minigrad.core.trees import leaves
 from minigrad.errors import UnsupportedError
-from minigrad.ops.op import Op
 
 OPSET, IR_VERSION = 20, 9
 
@@ -120,7 +119,7 @@ class Graph:
         self.bytes_seen += y.nbytes
         if not isinstance(node, OpNode):  # a module inside a gradient that the model takes: its ops were recorded too
             results = leaves(node.y)
-        elif node.name in LOWERINGS and not _is_foreign(node.maker):
+        elif node.name in LOWERINGS and not is_foreign(node.maker):
             results = LOWERINGS[node.name](self, y, *node.args)
         elif node.maker in self._opened:
             raise UnsupportedError(f"ONNX has no operator for {node.name}.")
@@ -133,12 +132,6 @@ class Graph:
         if (node, 0) in self._names:
             self.shapes[self._names[node, 0]] = y.shape
         self._opened.pop()
-
-
-def _is_foreign(op: Op) -> bool:
-    """Whether it is a user's, and so need not be what its name says."""
-    home = getattr(op.reference, "__module__", None) or "numpy"
-    return isinstance(op, Pair) or not home.startswith(("minigrad.", "numpy"))
 
 
 def _through_reference(node: OpNode) -> Any:

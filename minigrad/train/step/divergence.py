@@ -101,6 +101,8 @@ def _replay(model: Module, held: HeldBatch, run: Callable[[Any], TrainOutput[Any
         sentences = ["It came from the gradient of the loss." if backward else "The layers' outputs are all finite."]
     if problem := _not_finite(arrays_of(held.batch)):
         sentences.append(f"The batch itself holds {problem}: check the data.")
+    elif backward and found:
+        sentences.append("The loss was finite, so look there for a function without a slope, such as a root of 0.")
     else:
         sentences.append("Try a lower learning rate, gradient clipping or inputs on a smaller scale.")
     return Cause(" ".join(sentences), found[0][1].path if found else None)

@@ -21,6 +21,7 @@ from minigrad.train.run.log import print_note
 from minigrad.train.step.accumulation import Accumulator, GradientReducer
 from minigrad.train.step.divergence import Cause, DivergenceError, DivergenceGuard
 from minigrad.train.step.functions import StepFunctions, TrainOutput
+from minigrad.train.step.replay import StepReplay
 
 READ_SECONDS = 0.25  # how often the host waits for a GPU, and the display and the log are brought up to date
 MOST_HELD_BYTES = 2**28  # of batches that are kept, to be run again if the error flag is set
@@ -34,7 +35,7 @@ class Updater:
     """
 
     def __init__(
-        self, model: Module, steps: StepFunctions, optimizer: Any, accumulate: int, group: ProcessGroup
+        self, model: Module, steps: StepFunctions, optimizer: Any, accumulate: int, group: ProcessGroup, compile: Any
     ) -> None:
         self.model, self.steps, self.optimizer, self.accumulate, self.group = model, steps, optimizer, accumulate, group
         self.updates = 0
@@ -46,7 +47,9 @@ class Updater:
         self._last: Any = None
         self._first_parameter = next(iter(model.parameters().values()), None)  # tells the model's device
         self.deferring = False  # whether checks stay on the GPU until `check_errors`; each `add` decides
-        self._is_simple = steps.supervised and not (steps.summed or self._accumulator or self._guard.buffers)
+        self.replay = StepReplay(model, steps, optimizer, compile)
+        self._is_whole_step = steps.supervised and not (steps.summed or self._accumulator)
+        self._checked = False  # whether the last batch's gradients are known to be finite
         self.restart_timer()
 
     @property
@@ -55,25 +58,19 @@ class Updater:
 
     def step(self, x: Any, target: Any) -> Any:
         """`Learner.step`: one batch, and an update if that makes enough."""
-        if self._is_simple and self._first_parameter is not None and not on_gpu(self._first_parameter.data):
-            # The common case, written out: the default step on the CPU, with one batch for each update.
-            model, stream = self.model, random.get_state()
-            y, trace = model.traced_forward(x)
-            value, dy = self.steps.loss_and_gradient(y, target)
-            if math.isfinite(value):
-                self.optimizer.step(model, model.backprop_params(trace, dy))
-                self.updates += 1
-                return value
-            random.set_state(stream)  # the checked step below runs it again, and finds the layer at fault
+        is_replayed = self._is_whole_step and not on_gpu(getattr(self._first_parameter, "data", None))
+        if is_replayed and count_rows(x) > 0 and (loss := self.replay.step(x, target)) is not None:
+            self.updates += 1
+            return loss
         batch = x if target is None and not self.steps.supervised else (x, target)
-        out = self.add(batch, count_rows(batch))
+        out = self.add(batch, count_rows(batch), replay=not is_replayed)
         if self.full:
-            self.apply(self.gradients(check_gradients=False)[0])
+            self.apply(self.gradients()[0])
         if self.deferring:  # leave no error flag set on the device for whatever the caller does next
             self.check_errors()
         return math.nan if out is None else out.loss
 
-    def add(self, batch: Any, rows: int) -> TrainOutput[Any] | None:
+    def add(self, batch: Any, rows: int, replay: bool = True) -> TrainOutput[Any] | None:
         """Run the training step on a batch. Gives None for an empty one."""
         self._guard.hold(self.updates + 1, batch)
         # With several ranks, every update waits for the GPU anyway, so nothing is gained by deferring.
@@ -82,11 +79,12 @@ class Updater:
             if self.deferring:
                 self._held_bytes += sum(array.nbytes for array in arrays_in(arrays_of(batch)))
                 with faults.deferred(self.updates + 1):
-                    out = self._run(batch, rows)
+                    out = self._run(batch, rows, replay)
             else:
-                out = self._run(batch, rows)
+                out = self._run(batch, rows, replay)
         except BaseException:
             self._discard()
+            self.replay.forget_failure()
             raise
         if self._accumulator is not None and out is not None:
             self._accumulator.add(out, rows)
@@ -94,14 +92,18 @@ class Updater:
         self.pending += bool(rows or self._reducer)
         return out
 
-    def _run(self, batch: Any, rows: int) -> TrainOutput[Any] | None:
+    def _run(self, batch: Any, rows: int, replay: bool = False) -> TrainOutput[Any] | None:
         if self._reducer is None:
-            return self._train(batch, rows)
+            return self._train(batch, rows, replay)
         # Each rank gets dropout masks of its own, while the stream that checkpoints hold stays the same on all.
         with random.replay(random.State(random.next_key() ^ self.group.rank, 0)):
-            return self._train(batch, rows)
+            return self._train(batch, rows, replay)
 
-    def _train(self, batch: Any, rows: int) -> TrainOutput[Any] | None:
+    def _train(self, batch: Any, rows: int, replay: bool) -> TrainOutput[Any] | None:
+        out = self.replay.train(batch) if replay and rows else None
+        self._checked = out is not None and not on_gpu(out.loss) and self._accumulator is None
+        if out is not None:
+            return out
         if rows != 1:
             return self.steps.train(self.model, batch) if rows else None
         before, stream = self._guard.copy_buffers(), random.get_state()
@@ -126,7 +128,7 @@ class Updater:
             self.notify = None
         return out
 
-    def gradients(self, check_gradients: bool = True) -> tuple[Grads, Any]:
+    def gradients(self) -> tuple[Grads, Any]:
         """The gradients and the loss of the batches so far. Raises, and undoes them, if they are not finite."""
         if self._accumulator is None:
             grads, loss = self._last.grads, self._last.loss
@@ -135,7 +137,9 @@ class Updater:
                 self._reducer.combine(self._accumulator, self._guard.buffers, self._guard.before)
             (grads, loss), self._accumulator = self._accumulator.mean(), Accumulator(self.steps.summed)
         self.pending, self._last = 0, None
-        leaves = arrays_in(grads) if check_gradients else None
+        if self._checked:
+            return grads, loss
+        leaves = arrays_in(grads)
         size = squared_norm(leaves) if leaves else 0.0
         if self.deferring:
             with faults.deferred(self.updates + 1):
@@ -151,10 +155,10 @@ class Updater:
         """Step the optimizer."""
         if self.deferring:
             with faults.deferred(self.updates + 1):
-                self.optimizer.step(self.model, grads)
+                self.replay.apply(grads)
         else:
             self._guard.held.clear()
-            self.optimizer.step(self.model, grads)
+            self.replay.apply(grads)
         self.updates += 1
 
     def is_due(self) -> bool:

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.core.trees import leaves, map_leaves
 from minigrad.kernels import host
 from minigrad.kernels.cpu import KERNELS
 from minigrad.kernels.cpu.conv import winograd_wide
 from minigrad.kernels.cpu.conv.windows import Geometry
-from minigrad.kernels.cpu.runtime import memory
+from minigrad.kernels.cpu.runtime import capture, memory, thread_pool
 from minigrad.ops.op import OPS
 from tests.kernels.cpu.cases import CASES, reference
 from tests.kernels.cpu.draw import Draw
@@ -106,6 +107,34 @@ def test_the_same_threads_give_the_same_bits(name, monkeypatch):
     np.testing.assert_equal(*(run_kernel(name, args, 3, at_end, monkeypatch) for at_end in (True, False)))
 
 
+def replayed(name, args):
+    """The kernel's result by launches that were captured on other numbers, or None if it does not offer any."""
+    given = each_array(lambda x: x.copy("K"), args)
+    arrays = [(x, real) for x, real in zip(leaves(given), leaves(args), strict=True) if isinstance(x, np.ndarray)]
+    for x, real in arrays:
+        x[...] = real * 0.5 if x.dtype.kind == "f" else np.roll(real, 1)
+    y, captured = capture.run(KERNELS[name], given, capture.Arena())
+    if y is NotImplemented or not (captured.replayable and captured.launches):
+        return None
+    for x, real in arrays:
+        x[...] = real
+    new = {}
+    for function, taken, on_host, result in captured.launches:
+        pool = () if on_host else (thread_pool.SERIAL if taken[0] == 1 else thread_pool.get_pool(host.threads),)
+        new[id(result)] = function(*(each.control for each in pool), *taken)
+    return map_leaves(lambda leaf: None if leaf is None else new.get(id(leaf), leaf), y)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("_step")])
+def test_captured_launches_hold_all_of_a_kernels_work(name, monkeypatch):
+    for seed in range(12):
+        monkeypatch.setattr(host, "threads", 1 + seed % 3)
+        args = draw(name, seed, large=seed % 3 == 1)
+        with np.errstate(all="ignore"):
+            if (got := replayed(name, args)) is not None:
+                assert_close(got, run_reference(name, args), f"seed {seed}")
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_an_array_of_the_wrong_size_or_dtype_never_leads_outside(name, monkeypatch):
     """Each array in turn is cut short. The kernel declines, or (where the size is free) agrees with the reference."""
@@ -138,5 +167,6 @@ def test_many_channels_on_small_images(name, x_shape, filters, padding, monkeypa
         "conv_backward_weight": [dy, x, weight.shape, *settings],
     }[name]
     expected = run_reference(name, args)
+    assert_close(replayed(name, args), expected, name)
     for threads, at_end in (1, False), (3, True):
         assert_close(run_kernel(name, args, threads, at_end, monkeypatch), expected, name)

@@ -1,0 +1,199 @@
+"""Noticing that a Python value has changed which a recording may have depended on.
+
+From a function, this follows its closure, its defaults and the globals that it names; from those, containers, modules,
+and the attributes that any of the code names. It then holds everything that it found against what is there later.
+"""
+
+import functools
+import random
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, starmap
+from operator import getitem, is_
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.recording import is_foreign
+from minigrad.autodiff.tensor import Tensor
+from minigrad.backend.arrays import on_gpu
+from minigrad.core.module import Module
+from minigrad.core.parameter import Owned
+from minigrad.errors import UnsupportedError
+from minigrad.ops.op import Op
+
+MOST_VALUES = 100_000
+_SCALARS = (bool, int, float, complex, str, bytes, np.generic, type(None))
+_LIBRARIES = {*sys.stdlib_module_names, "minigrad", "numpy", "scipy", "cupy", "numba", "llvmlite"}
+_RANDOM = (np.random.Generator, np.random.RandomState, random.Random, Iterator)
+_END = object()
+
+
+class Watch:
+    """What can be reached from some objects, as it is now. Places in `ignored` are left out."""
+
+    def __init__(self, roots: Iterable[Any], ignored: frozenset[Any] = frozenset()) -> None:
+        self.owned: list[Owned] = []  # their arrays are no constants, but inputs
+        self.modules: set[int] = set()  # the places that hold modules' attributes
+        self.volatile = False  # whether it found state that it cannot see into, such as a random generator
+        self._ignored = ignored
+        self._containers: dict[Any, Any] = {}  # by place: what gives its items
+        self._attributes: list[tuple[Any, str]] = []
+        self._globals: list[tuple[dict[str, Any], str]] = []
+        self._arrays: list[tuple[Any, Any]] = []
+        self._explore(list(roots))
+        self._views = [*self._containers.values(), (_END,)]
+        self._contents = list(chain.from_iterable(self._views))
+        self._named = self._read_names()
+        self._copies = {place: list(items) for place, items in self._containers.items()}
+
+    def unchanged(self) -> bool:
+        """Whether all is as it was. An equal number counts as the same."""
+        if not all(map(is_, chain.from_iterable(self._views), self._contents)):
+            return not self.changes()
+        if self._named and not all(map(is_, self._read_names(), self._named)):
+            return not self.changes()
+        return not self._arrays or all(starmap(_same_contents, self._arrays))
+
+    def changes(self) -> dict[Any, bool]:
+        """The places that differ, each with whether it is a list that has only grown."""
+        found = {}
+        for place, items in self._containers.items():
+            old, new = self._copies[place], list(items)
+            if not all(map(_same, old, new)) or len(old) != len(new):
+                found[place] = isinstance(items, list) and len(new) > len(old) and all(map(is_, old, new))
+        names = zip((*self._attributes, *self._globals), self._named, self._read_names(), strict=True)
+        found |= {(id(owner), name): False for (owner, name), old, new in names if not _same(old, new)}
+        return found | {id(array): False for array, copy in self._arrays if not _same_contents(array, copy)}
+
+    def _read_names(self) -> list[Any]:
+        try:
+            return [*starmap(getattr, self._attributes), *starmap(getitem, self._globals)]
+        except (AttributeError, KeyError, ValueError):  # deleted
+            return [_END] * (len(self._attributes) + len(self._globals))
+
+    def _explore(self, waiting: list[Any]) -> None:
+        seen: dict[int, Any] = {}
+        names: set[str] = set()
+        objects: list[tuple[Any, set[str]]] = []  # each with the attributes that are not yet watched
+        while waiting:
+            while waiting:
+                x = waiting.pop()
+                if not isinstance(x, _SCALARS) and id(x) not in seen:
+                    seen[id(x)] = x
+                    waiting += self._inside(x, names, objects)
+                if len(waiting) + len(seen) > MOST_VALUES:
+                    raise UnsupportedError(f"It can reach over {MOST_VALUES:,} Python values, too many to watch.")
+            for owner, unwatched in objects:
+                for name in unwatched.copy() if names & {"getattr", "vars"} else unwatched & names:
+                    unwatched.remove(name)
+                    waiting += self._attribute(owner, name)
+        self.volatile |= bool(names & {"random", "time", "datetime", "perf_counter", "randn", "rand", "urandom"})
+
+    def _inside(self, x: Any, names: set[str], objects: list[tuple[Any, set[str]]]) -> Iterable[Any]:
+        """Start to watch one object, and return what it leads to."""
+        if isinstance(x, Owned):
+            self.owned.append(x)
+            return self._attribute(x, "frozen")
+        if isinstance(x, Tensor):
+            if x.sources:
+                raise UnsupportedError("It uses a Tensor that requires a gradient.")
+            return [x.data]
+        elif isinstance(x, np.ndarray) or on_gpu(x):
+            if id(x) not in self._ignored:
+                self._arrays.append((x, x.copy() if on_gpu(x) else x.tobytes()))
+        elif isinstance(x, _RANDOM):
+            self.volatile = True
+        elif isinstance(x, tuple | frozenset):
+            return x
+        elif isinstance(x, list | set | dict):
+            return self._container(id(x), x.values() if isinstance(x, dict) else x)
+        elif isinstance(x, CellType):
+            return self._attribute(x, "cell_contents")
+        elif isinstance(x, MethodType):
+            return x.__self__, x.__func__
+        elif isinstance(x, functools.partial):
+            return x.func, x.args, x.keywords
+        elif isinstance(x, property | staticmethod | classmethod):
+            return [x.fget if isinstance(x, property) else x.__func__]
+        elif isinstance(x, FunctionType):
+            return self._inside_function(x, names)
+        elif isinstance(x, Op):
+            return [x.reference, *(backward.function for backward in x.backwards)] if is_foreign(x) else ()
+        elif isinstance(x, ModuleType | type):
+            if not _is_library(x.__name__ if isinstance(x, ModuleType) else x.__module__):
+                objects.append((x, set(vars(x))))
+                # The engine, and not the user's code, names a layer's methods.
+                methods = [item for item in vars(x).values() if isinstance(item, FunctionType)]
+                return [*x.__bases__, *(m for m in methods if m.__name__ != "__init__")] if isinstance(x, type) else ()
+        elif hasattr(x, "__wrapped__") and callable(x):
+            return [x.__wrapped__]
+        elif isinstance(x, Module) or (type(x).__module__.startswith("minigrad.") and hasattr(x, "__dict__")):
+            self.modules.update([id(x)] if isinstance(x, Module) else [])
+            return [type(x), *self._container(id(x), vars(x).values())]
+        else:
+            objects.append((x, {*getattr(x, "__dict__", ()), *getattr(type(x), "__slots__", ())}))
+            return [type(x)]
+        return ()
+
+    def _inside_function(self, function: FunctionType, names: set[str]) -> list[Any]:
+        found = [function.__defaults__, function.__kwdefaults__]
+        if _is_library(function.__globals__.get("__name__", "")):
+            found += [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
+        else:
+            found += function.__closure__ or ()
+            own = set(_names_in(function.__code__))
+            names |= own
+            for name in own & function.__globals__.keys():
+                if (id(function.__globals__), name) not in self._ignored:
+                    self._globals.append((function.__globals__, name))
+                    found.append(function.__globals__[name])
+        return found
+
+    def _container(self, place: int, items: Any) -> list[Any]:
+        if place in self._ignored:
+            return []
+        self._containers[place] = items
+        return list(items)
+
+    def _attribute(self, owner: Any, name: str) -> list[Any]:
+        try:
+            found = getattr(owner, name)
+        except (AttributeError, ValueError):  # an empty slot or cell
+            return []
+        if isinstance(owner, type) and found is not getattr(owner, name):  # a class method is bound anew each time
+            return [found]
+        if (id(owner), name) in self._ignored:
+            return []
+        self._attributes.append((owner, name))
+        return [found]
+
+
+def _is_filled(cell: CellType) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return False
+    return True
+
+
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
+def _same(old: Any, new: Any) -> bool:
+    return old is new or (type(old) is type(new) and isinstance(old, _SCALARS) and repr(old) == repr(new))
+
+
+def _same_contents(array: Any, copy: Any) -> bool:
+    if type(copy) is bytes:
+        return array.tobytes() == copy
+    return bool(((array == copy) | ((array != array) & (copy != copy))).all())
