@@ -62,6 +62,7 @@ def _start(names: list[str]) -> None:
     command, null = [sys.executable, "-P", "-c", _PROGRAM, *names], subprocess.DEVNULL
     with contextlib.suppress(OSError):
         helper = subprocess.Popen(command, env=environment, stdin=null, stdout=null, stderr=null)
-        atexit.register(lambda: (helper.kill(), helper.wait()))
+        atexit.register(helper.wait)
+        atexit.register(helper.kill)  # the last to be registered runs first
         if sys.platform != "win32":
             os.setpriority(os.PRIO_PROCESS, helper.pid, 19)

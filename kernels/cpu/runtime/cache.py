@@ -81,8 +81,8 @@ def _checksum(path: Path, content: bytes) -> bytes:
     return hashlib.sha256(os.fsencode(path.parent.name + path.name) + content).digest()
 
 
-@functools.cache
 def _digest(source: Path) -> str:
+    """Read anew each time, since a user's file may be edited and imported again in one process."""
     if source.is_relative_to(_TREE):
         return _hash(source.relative_to(_TREE).parts, source.stem == "bfloat16" and BFLOAT16)
     texts, waiting = {}, [source]

@@ -141,6 +141,9 @@ def test_a_kernel_outside_the_package_follows_its_own_files_and_the_whole_tree(i
     ]:
         edit(install / path, old, new)
         assert run(install, "import own.fill", tmp_path) == (result, True)
+    edit_and_reload = "f = Path(own.fill.__file__); f.write_text(f.read_text().replace('20000', '0')); reload(own.fill)"
+    program = f"from importlib import reload; from pathlib import Path; import own.fill; {edit_and_reload}"
+    assert run(install, program, tmp_path) == ("20074.0\n74.0", True)
 
 
 def test_kernels_work_where_nothing_can_be_written(install, tmp_path):
