@@ -63,8 +63,9 @@ print(y.sum(), pressed, interrupts >= 5, signal.getsignal(signal.SIGINT) is sign
 """
 
 HELPED = """
-import subprocess
+import os, subprocess
 from minigrad.kernels.cpu.runtime import ahead
+os.setpriority = lambda *args: None  # this waits for the helper, which would else yield to all other tests
 ahead.ANY_NETWORK, helpers, start = ("embedding._count", "simd.copying.transpose"), [], subprocess.Popen
 subprocess.Popen = lambda *args, **kwargs: helpers.append(start(*args, **kwargs)) or helpers[-1]
 {}
