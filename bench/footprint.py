@@ -33,7 +33,7 @@ def _after_one_step(name: str, workload: str, **settings: str) -> Iterator[tuple
     """A fresh process, and the seconds from its start to the end of its first step."""
     with weights_file(workload) as path:
         start = time.perf_counter()
-        with Contestant(name, **settings) as contestant:
+        with Contestant(name, ROOT, **settings) as contestant:
             if contestant.absent:
                 print(f"{name} was skipped: {contestant.absent}")
             else:

@@ -29,10 +29,11 @@ TABLE_COLUMNS = 10
 
 
 def main(argv: list[str]) -> int:
-    parts = {"overhead": _overhead, "hdf5": _hdf5, "table": _table}
+    parts = {"overhead": _overhead, "tiny": _tiny, "hdf5": _hdf5, "table": _table}
     parser = argparse.ArgumentParser("python -m bench learner", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)} (default: all)")
     parser.add_argument("--rounds", type=int, default=15, help="of the part `overhead`")
+    parser.add_argument("--beside", type=Path, metavar="DIR", help="a checkout of another commit, for the part `tiny`")
     args = parser.parse_args(argv)
     if unknown := set(args.parts) - set(parts):
         raise BenchError(f"There is no part {min(unknown)!r}. There are: {', '.join(parts)}.")
@@ -52,6 +53,33 @@ def _samples(rows: int, seed: int = 0) -> tuple[Any, Any]:
 def _learner(**options: Any) -> mg.Learner:
     mg.seed(0)
     return mg.Learner(MLP.build(nn), losses.CrossEntropy(), optim.Adam(lr=1e-3), **options)
+
+
+# It uses released names alone, so that any checkout can run it.
+_FIT_TINY = """
+import time, numpy as np, minigrad as mg
+from minigrad import data, losses, metrics, nn, optim
+rng = np.random.default_rng(0)
+loader = data.Loader((rng.random((20_000, 20), np.float32), rng.integers(10, size=20_000)), 10, shuffle=True)
+model = nn.Sequential(nn.Linear(20, 35), nn.Sigmoid(), nn.Linear(35, 10))
+learner, times = mg.Learner(model, losses.CrossEntropy(), optim.Adam(), [metrics.Accuracy()]), []
+for _ in range(4):
+    start = time.perf_counter()
+    learner.fit(loader, progress=False)
+    times.append((time.perf_counter() - start) / len(loader))
+print(min(times))
+"""
+
+
+def _tiny(folder: Path, args: argparse.Namespace) -> None:
+    """`fit` on the tiny model, with a metric and a shuffling Loader: the best epoch of three processes each."""
+    checkouts = [ROOT, *([args.beside.resolve()] if args.beside else [])]
+
+    def seconds(checkout: Path) -> float:
+        return float(subprocess.check_output([sys.executable, "-c", _FIT_TINY], cwd=checkout, env=environment()))
+
+    for checkout, best in zip(checkouts, np.min([list(map(seconds, checkouts)) for _ in range(3)], 0), strict=True):
+        print(f"fit on tiny: {1e3 * best:.4f} ms a step in {checkout}")
 
 
 def _overhead(folder: Path, args: argparse.Namespace) -> None:

@@ -32,7 +32,7 @@ _STEPS = {
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "negative", "absolute", "sqrt", "sign", "where"),
     *("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "sin", "cos"),
 }
-_TESTS = {
+_TESTS: dict[str, Any] = {
     **{name: lambda a, b, name=name: (name, a, b) for name in ("less", "less_equal", "equal", "not_equal")},
     "greater": lambda a, b: ("less", b, a),
     "greater_equal": lambda a, b: ("less_equal", b, a),
@@ -40,13 +40,13 @@ _TESTS = {
     "isinf": lambda x: ("equal", ("absolute", x), np.inf),
     "isfinite": lambda x: ("less", ("absolute", x), np.inf),
 }
-_LOGIC = {
+_LOGIC: dict[str, Any] = {
     **dict.fromkeys(["logical_and", "bitwise_and"], lambda a, b: ("multiply", a, b)),
     **dict.fromkeys(["logical_or", "bitwise_or"], lambda a, b: ("maximum", a, b)),
     **dict.fromkeys(["logical_xor", "bitwise_xor"], lambda a, b: ("not_equal", a, b)),
     **dict.fromkeys(["logical_not", "invert"], lambda x: ("equal", x, 0)),
 }
-_POWERS = {
+_POWERS: dict[Any, Any] = {
     2: lambda x: ("multiply", x, x),
     3: lambda x: ("multiply", ("multiply", x, x), x),
     4: lambda x: ("multiply", ("multiply", x, x), ("multiply", x, x)),
@@ -74,7 +74,8 @@ class Chain(NamedTuple):
 
 def _reference(chain: Chain, *arrays: Array) -> tuple[Array, ...]:
     """The steps of a chain, one after the other."""
-    values = [np.broadcast_to(x, chain.shape).astype(chain.dtype) for x in (*arrays, *chain.constants)]
+    given: list[Any] = [*arrays, *chain.constants]
+    values = [np.broadcast_to(x, chain.shape).astype(chain.dtype) for x in given]
     for name, *sources in chain.steps:
         function = activations.sigmoid.reference if name == "sigmoid" else getattr(np, name)
         values.append(np.asarray(function(*(values[source] for source in sources)), chain.dtype))

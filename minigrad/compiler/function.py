@@ -68,8 +68,8 @@ class Compiled:
         """A Python float is part of the signature. But where all else is float64 too, it can as well be an input."""
         if float not in map(type, leaves((args, kwargs))):
             return None
-        given = map_leaves(lambda x: np.float64(x) if type(x) is float else x, (args, kwargs))
-        recording = self._for_any_floats.find(*given, arrays)
+        args, kwargs = map_leaves(lambda x: np.float64(x) if type(x) is float else x, (args, kwargs))
+        recording = self._for_any_floats.find(args, kwargs, arrays)
         if recording.plan is not None and recording.plan.in_double_precision:
             return recording
         arrays.clear()

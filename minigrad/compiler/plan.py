@@ -157,8 +157,8 @@ class _Writer:
             return False
         self.lines += lines
         self.calls += len(capture.launches)
-        self.names.update(zip(new, made, strict=True))  # type: ignore[arg-type]
-        self.fresh.update(new)  # type: ignore[arg-type]
+        self.names.update(zip(new, made, strict=True))
+        self.fresh.update(new)
         for value, array in ys.items():
             self.arrays[value] = array  # type: ignore[index]
             if id(array) in named:

@@ -33,7 +33,7 @@ class _Listener(list[Node]):
     """In place of a list of nodes: it hands each on as soon as it is made."""
 
     def __init__(self, listen: Callable[[Any], None]) -> None:
-        self.append = listen  # type: ignore[method-assign, assignment]
+        self.append = listen  # type: ignore[method-assign]
 
     def __iadd__(self, nodes: Any) -> "_Listener":  # type: ignore[misc, override]
         for node in nodes:
@@ -247,8 +247,9 @@ def _guarding_data() -> Iterator[None]:
                 raise UnsupportedError("It assigns to the `data` of a Tensor.")
             slot.__set__(tensor, data)
 
-        Tensor.data = slot if isinstance(slot, property) else property(read, write, slot.__delete__)  # type: ignore[assignment]
+        guarded = slot if isinstance(slot, property) else property(read, write, slot.__delete__)
+        Tensor.data = guarded  # type: ignore[misc]
         try:
             yield
         finally:
-            Tensor.data = slot
+            Tensor.data = slot  # type: ignore[misc]

@@ -92,7 +92,7 @@ def record(
     function: Callable[..., Any], args: Any, kwargs: Any, opens: Callable[[Op], bool]
 ) -> tuple[Program | None, Watch | None, str]:
     """A function's simplified program, and a watch on what that depends on. Or, in place of the first, a reason."""
-    given, arrays, watch = leaves((args, kwargs)), [], None
+    given, arrays, watch = leaves((args, kwargs)), list[Any](), None
     signature((args, kwargs), arrays)
     is_array = [type(x) is np.ndarray or on_gpu(x) or isinstance(x, np.number | np.bool_) for x in given]
     roots = [function, *(x for x, replaced in zip(given, is_array, strict=True) if not replaced)]

@@ -163,8 +163,8 @@ class _Writer:
             and self._uses[x] == 1
             and len(self._terms[x][0]) > 4
         ):
-            left = tuple(size for axis, size in enumerate(x.shape) if axis not in reduced.args[1])
-            if y is not None and left == y.shape:
+            remaining = tuple(size for axis, size in enumerate(x.shape) if axis not in reduced.args[1])
+            if y is not None and remaining == y.shape:
                 return self._reduction(reduced, keepdims=False), _ATOM
         if name == "transpose" and args[1] == (1, 0):
             return f"{self._term(x, _ATOM)}.T", _ATOM

@@ -138,7 +138,7 @@ class Watch:
         return ()
 
     def _inside_function(self, function: FunctionType, names: set[str]) -> list[Any]:
-        found = [function.__defaults__, function.__kwdefaults__]
+        found: list[Any] = [function.__defaults__, function.__kwdefaults__]
         if _is_library(function.__globals__.get("__name__", "")):
             found += [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
         else:

@@ -31,7 +31,8 @@ def as_float64(value: Any) -> Any:
 def _product(value: Any, weight: Any) -> Any:
     """value · weight in double precision. On a GPU that is one launch."""
     if on_gpu(value) or on_gpu(weight):
-        return np.multiply(*[x if on_gpu(x) else float(x) for x in (value, weight)], dtype=np.float64)
+        value, weight = (x if on_gpu(x) else float(x) for x in (value, weight))
+        return np.multiply(value, weight, dtype=np.float64)
     return float(value) * weight
 
 

@@ -50,12 +50,12 @@ def fused_elementwise(chain: Any, *arrays: Array) -> tuple[Array, ...]:
         line[4], part = part, part + size
     tasks = tasks_for(prod(shape) * len(code) // 4, min(blocks, max(1, MOST_PARTS // max(part, 1))))
     everything, register = (*arrays, *results), -(-(height * width + machine.EIGHT) // 16) * 16
+    operands = [[_DTYPES[array.dtype], *each] for array, each in zip(everything, strides, strict=True)]
     program = machine.Chain(
-        *(np.array(code, np.int64), setup, length, len(code), np.array(chain.constants, np.float64), everything),
-        np.array([[_DTYPES[array.dtype], *each] for array, each in zip(everything, strides, strict=True)], np.int64),
-        *(np.array(sizes, np.int64), len(sizes), height, width, blocks, register, registers),
-        *(np.empty((tasks, part)), part, tasks),
-    )
+        np.array(code, np.int64), setup, length, len(code), np.array(chain.constants, np.float64),
+        everything, np.array(operands, np.int64), np.array(sizes, np.int64), len(sizes),
+        height, width, blocks, register, registers, np.empty((tasks, part)), part, tasks,
+    )  # fmt: skip
     run = machine.run_float32 if chain.dtype == FLOAT else machine.run_float64
     run(tasks, program, False, scratch=registers * (register * chain.dtype.itemsize // 4 + 2))
     if part and tasks > 1:
