@@ -37,7 +37,7 @@ def read_chapter(chapter: Path, solutions: bool) -> Any:
     notebook = jupytext.read(chapter)
     if solutions:
         (place,) = [i for i, cell in enumerate(notebook.cells) if "exercise" in cell.metadata.get("tags", ())]
-        notebook.cells[place + 1 : place + 1] = jupytext.read(chapter.parent / "solutions" / chapter.name).cells
+        notebook.cells[place : place + 1] = jupytext.read(chapter.parent / "solutions" / chapter.name).cells
     notebook.metadata = {"kernelspec": KERNEL}
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"  # not random, so that the same source gives the same file
