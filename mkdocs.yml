@@ -15,10 +15,16 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
-extra_css: [wide.css]
+extra_css: [wide.css, course/chapters.css]
+
+hooks: [docs/course/hooks.py]
+watch: [minigrad/course]
 
 markdown_extensions:
+  - attr_list
   - md_in_html
+  - pymdownx.arithmatex:
+      generic: true
   - pymdownx.highlight
   - pymdownx.superfences
   - toc:
@@ -57,14 +63,22 @@ nav:
   - Coming from PyTorch: from-pytorch.md
   - The course:
       - course/index.md
-      - course/1-neuron.md
-      - course/2-four-methods.md
-      - course/3-layer.md
-      - course/4-wrapper.md
-      - course/5-optimizer.md
-      - course/6-tape.md
-      - course/7-attention.md
-      - course/8-kernels.md
+      - course/engine.md
+      - course/01-neuron.md
+      - course/02-four-methods.md
+      - course/03-layer.md
+      - course/04-softmax.md
+      - course/05-wrapper.md
+      - course/06-optimizer.md
+      - course/07-overfitting.md
+      - course/08-normalisation.md
+      - course/09-convolution.md
+      - course/10-tape.md
+      - course/11-recurrence.md
+      - course/12-attention.md
+      - course/13-gpt.md
+      - course/14-higher-derivatives.md
+      - course/15-kernels.md
       - course/reading-order.md
   - Models:
       - layers.md

@@ -1,27 +1,13 @@
-"""A hook for MkDocs that makes the course's pages: it runs each chapter in a Jupyter kernel, and shows what came out.
-
-With COURSE_OUTPUTS=no, the pages are made without running anything, and so without outputs.
-"""
+"""Runs a chapter in a Jupyter kernel, and makes a page of Markdown from its cells and what came out of them."""
 
 import base64
-import functools
-import html
-import os
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from latex2mathml.converter import convert
-from mkdocs.structure.files import File, Files
 from nbclient import NotebookClient
 
-from minigrad.course.notebooks import CHAPTERS, read_chapter
-
-# In the repository, links lead to a chapter's source and from there back to docs/. On the site, all are under docs/.
-TO_A_CHAPTER = re.compile(r"(?<=\]\()((?:\.\./)*)\.\./minigrad/course/chapters/")
-FROM_A_CHAPTER = "](../../../docs/"
-FORMULA = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
+from minigrad.course.notebooks import read_chapter
 
 
 def run(notebook: Any) -> Any:
@@ -37,7 +23,7 @@ def page_of(chapter: Path, solved: Any) -> tuple[str, dict[str, bytes]]:
     parts, figures = [], {}
     for cell in read_chapter(chapter, solutions=False).cells:
         if cell.cell_type == "markdown":
-            parts.append(cell.source.replace(FROM_A_CHAPTER, "](../"))
+            parts.append(cell.source.replace("](../../../docs/", "](../"))
             continue
         parts.append(f"```python\n{cell.source}\n```")
         shown = outputs.get(cell.source, [])
@@ -62,30 +48,3 @@ def text_of(output: Any) -> str:
     if output.output_type == "stream":
         return output.text
     return "" if is_figure(output) else output.data["text/plain"] + "\n"
-
-
-@functools.cache  # `mkdocs serve` runs a chapter again only when its text has changed
-def built(chapter: Path, _text: bytes) -> tuple[str, dict[str, bytes]]:
-    solved = read_chapter(chapter, solutions=True)
-    return page_of(chapter, solved if os.environ.get("COURSE_OUTPUTS") == "no" else run(solved))
-
-
-def on_files(files: Files, config: Any, **_: Any) -> None:
-    for chapter in CHAPTERS:
-        page, figures = built(chapter, chapter.read_bytes())
-        for name, content in {chapter.name: page, **figures}.items():
-            files.append(File.generated(config, f"course/{name}", content=content))
-
-
-def on_page_markdown(markdown: str, **_: Any) -> str:
-    return TO_A_CHAPTER.sub(r"\1course/", markdown)
-
-
-def on_page_content(content: str, **_: Any) -> str:
-    """Turn TeX into MathML, which browsers typeset without a script or a download."""
-
-    def typeset(match: re.Match[str]) -> str:
-        mathml = convert(html.unescape(match[2]), display="block" if match[1] == "div" else "inline")
-        return f'<{match[1]} class="formula">{mathml}</{match[1]}>'
-
-    return FORMULA.sub(typeset, content)

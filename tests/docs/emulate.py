@@ -1,4 +1,4 @@
-"""Run a script with the emulator in place of a GPU: `python -m tests.docs.emulate chapter8.py`."""
+"""Run a script with the emulator in place of a GPU: `python -m tests.docs.emulate 15-kernels.py`."""
 
 import argparse
 import runpy

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import minigrad as mg
+from minigrad.course.notebooks import CHAPTERS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-CHAPTERS = sorted((ROOT / "docs" / "course").glob("[1-9]-*.md"))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *CHAPTERS]
 
 FENCE = re.compile(r"^( *)(```+|~~~+) *(\w*)[^\n]*\n(.*?)^\1\2 *$", re.DOTALL | re.MULTILINE)
 EXCUSE = re.compile(r"# Not run by the tests: \S+ \S+")

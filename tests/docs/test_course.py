@@ -1,16 +1,18 @@
-"""Each chapter runs, and its `mark` fails the blank exercise and likely mistakes, and passes the solution."""
+"""Each chapter runs in a Jupyter kernel. Its `mark` passes the solution, and fails the blank and likely mistakes."""
 
+import json
 import runpy
 import subprocess
 import sys
 
 import pytest
 
-from tests.docs.pages import CHAPTERS, ROOT, blocks, read, runnable
+from minigrad.course.notebooks import notebooks, read_chapter
+from tests.docs.pages import CHAPTERS, ROOT
 from tests.kernels.cuda.conftest import gpu  # noqa: F401 (a fixture)
 from tests.kernels.cuda.test_nvrtc import nvrtc  # noqa: F401 (a fixture)
 
-START = ROOT / "docs" / "course" / "start.py"
+jupytext, nbformat = pytest.importorskip("jupytext"), pytest.importorskip("nbformat")
 
 # By chapter: a piece of the solution, and a slip that a learner may make there.
 MISTAKES = {
@@ -29,75 +31,108 @@ MISTAKES = {
         (" - np.sin(a * x) ** 2 / a**2", ""),
         ("(1 + wave)", "wave"),
     ],
-    4: [("0.5 * dy", "dy"), ("dy + dx", "dx"), ("0.5 * branch", "branch")],
-    5: [(' / (1 - 0.9 ** state["t"])', ""), ("weight -= ", "weight = weight - "), ("(i + 1)", "i"), ("0.999", "0.9")],
-    6: [("np.exp(x - y)", "np.exp(np.minimum(x, 99)) / np.exp(np.minimum(y, 98))"), ("dy * ", "")],
-    7: [(" / q.shape[-1] ** 0.5", ""), ("dproduct.mT @ q", "None"), (".sum(-1,", ".sum(-2,")],
-    8: [("(below * below)\n", "below\n"), ("range(len(x))", "range(len(x) // 4 * 4)")],
+    4: [("q) / batch", "q)"), (" + epsilon / classes", ""), ("- q)", "- np.eye(classes)[labels])")],
+    5: [("0.5 * dy", "dy"), ("dy + dx", "dx"), ("0.5 * branch", "branch")],
+    6: [(' / (1 - 0.9 ** state["t"])', ""), ("weight -= ", "weight = weight - "), ("(i + 1)", "i"), ("0.999", "0.9")],
+    7: [(" / (1 - self.p)", ""), (">=", "<"), ("dy * trace", "dy"), ("not self.training", "False")],
+    8: [("dy * self.weight.data", "dy"), (" - unit * mean(dunit * unit)", ""), (".sum(0)", ".mean(0)")],
+    9: [("largest * dy", "(0 * largest + 0.25) * dy"), ("max((3, 5), keepdims", "max(5, keepdims")],
+    10: [("np.exp(x - y)", "np.exp(np.minimum(x, 99)) / np.exp(np.minimum(y, 98))"), ("dy * ", "")],
+    11: [(" + from_later", ""), ("(h[t] - g", "(h[t + 1] - g"), ("(df, dg), {}", "(None, dg), {}")],
+    12: [(" / q.shape[-1] ** 0.5", ""), ("dproduct.mT @ q", "None"), (".sum(-1,", ".sum(-2,")],
+    13: [("np.add.at(dweight, ids, dy)", "dweight[ids] += dy"), ('{"weight": dweight}', "{}")],
+    14: [(" * v))(w)", "))(w) * v"), ("mg.grad(f)(w) * v", "f(w) * v")],
+    15: [("(below * below)\n", "below\n"), ("range(len(x))", "range(len(x) // 4 * 4)")],
 }
 
 
-def changed(block, old, new):
-    assert old in block.code
-    return block._replace(code=block.code.replace(old, new))
+each_chapter = pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda chapter: chapter.stem)
 
 
-def test_there_are_eight_chapters_and_each_ends_in_its_solution():
-    assert [int(chapter.name[0]) for chapter in CHAPTERS] == list(MISTAKES) == list(range(1, 9))
-    for chapter in CHAPTERS:
-        assert runnable(chapter) == [block for block in blocks(chapter) if block.language == "python"]
-        assert read(chapter).partition("<details")[2].count("```python") == 1
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
-@pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda chapter: chapter.stem)
-def test_the_chapter_runs_and_marks_its_exercise(chapter, namespace, capsys):
-    *lesson, solution = runnable(chapter)
-    for block in lesson:
-        block.run(namespace)
-    with pytest.raises((AssertionError, TypeError, ValueError)):
-        namespace["mark"]()
-    for old, new in MISTAKES[int(chapter.name[0])]:
-        mistaken = changed(solution, old, new)
-        with pytest.raises(AssertionError):
-            mistaken.run(namespace)
-    assert "Passed." not in capsys.readouterr().out
-    solution.run(namespace)
-    assert capsys.readouterr().out.startswith("Passed.")
+def exercise(notebook):
+    (cell,) = [cell for cell in notebook.cells if "exercise" in cell.metadata.get("tags", ())]
+    return cell.source
 
 
-def test_the_cuda_kernels_compile_run_and_are_marked(nvrtc, gpu, namespace, capsys):  # noqa: F811
-    first, *lesson, solution = runnable(CHAPTERS[-1])
-    for block in [changed(first, "1_000_000", "1000"), *lesson, solution]:
-        block.run(namespace)
+def changed(code, old, new):
+    assert old in code
+    return code.replace(old, new)
+
+
+@each_chapter
+def test_the_chapter_runs_marks_its_exercise_and_makes_a_page(chapter):
+    pytest.importorskip("nbclient")
+    pages = runpy.run_path(str(ROOT / "docs" / "course" / "pages.py"))
+    solved = read_chapter(chapter, solutions=True)
+    lesson, solution = code_cells(solved), exercise(solved)
+    blank = exercise(read_chapter(chapter, solutions=False))
+    attempts = [
+        nbformat.v4.new_code_cell(f"{code}\nmark()", metadata={"tags": ["raises-exception"]})
+        for code in [blank, *(changed(solution, *slip) for slip in MISTAKES[int(chapter.name[:2])])]
+    ]
+    solved.cells += attempts
+    pages["run"](solved)
+
+    assert lesson[-1].outputs[0].text.startswith("Passed.")
+    assert not [output.text for cell in lesson for output in cell.outputs if output.get("name") == "stderr"]
+    untouched, *slips = [cell.outputs[-1].get("ename") for cell in attempts]
+    assert untouched and set(slips) <= {"AssertionError", "GradientError"}, slips
+
+    page, figures = pages["page_of"](chapter, solved)
+    assert figures and all(name in page and png.startswith(b"\x89PNG") for name, png in figures.items())
+    assert "$$" in page and "{.text .output" in page
+    assert blank in page and solution not in page
+
+
+def test_the_code_is_formatted_to_fit_a_page():
+    pytest.importorskip("ruff")
+    command = ["ruff", "format", "--isolated", "--line-length=80", "--diff", *CHAPTERS[0].parent.rglob("*.md")]
+    result = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+    code = [
+        cell.source for chapter in CHAPTERS for key in (False, True) for cell in code_cells(read_chapter(chapter, key))
+    ]
+    assert not [line for line in "\n".join(code).splitlines() if len(line) > 80]
+
+
+def test_only_the_key_has_solutions_and_links_lead_to_notebooks():
+    blank, key = notebooks(solutions=False), notebooks(solutions=True)
+    assert [int(name[:2]) for name in blank] == list(MISTAKES) == list(range(1, 16))
+    assert blank == notebooks(solutions=False)
+    for name, text in blank.items():
+        nbformat.validate(json.loads(text))
+        assert "NotImplementedError" in text and "NotImplementedError" not in key[name]
+        assert ".md)" not in text and "../" not in text
+    assert "(02-four-methods.ipynb)" in blank["01-neuron.ipynb"]
+
+
+def kernels_script():
+    """The last chapter, solved, as its text says to run it in the emulator."""
+    script = jupytext.writes(read_chapter(CHAPTERS[-1], solutions=True), fmt="py")
+    return changed(script, "[100, 1000, 10_000, 100_000, 1_000_000, 4_000_000]", "[100]")
+
+
+def test_the_cuda_kernels_compile_run_and_are_marked(nvrtc, gpu, namespace, capsys, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
+    exec(kernels_script(), namespace)
     printed = capsys.readouterr().out
-    assert "CUDA:" in printed and printed.endswith("Passed.\n")
+    assert "cuda:" in printed and printed.endswith("Passed.\n")
     for source in (namespace["FORWARD"], namespace["BACKWARD"]):
         binary, log = nvrtc(source, "sm_80")
         assert binary.startswith(b"\x7fELF") and "warning" not in log
-    mistaken = changed(solution, "fabsf(x[i])", "x[i]")
+    namespace["BACKWARD"] = changed(namespace["BACKWARD"], "fabsf(x[i])", "x[i]")
     with pytest.raises(AssertionError, match="Not equal"):
-        mistaken.run(namespace)
+        namespace["mark"]()
 
 
 def test_the_emulator_command_catches_a_missing_bounds_check(emulated, tmp_path):
-    script = runpy.run_path(str(START))["script"](CHAPTERS[-1])
-    path = tmp_path / "chapter8.py"
-    path.write_text(script.replace("1_000_000", "1000").replace("if (i < size) ", ""), encoding="utf-8")
+    path = tmp_path / "15-kernels.py"
+    path.write_text(changed(kernels_script(), "if (i < size) ", ""), encoding="utf-8")
     result = subprocess.run(
         [sys.executable, "-m", "tests.docs.emulate", path], cwd=ROOT, capture_output=True, text=True
     )
     assert "KernelFault: softsign" in result.stderr
-
-
-def test_start_writes_a_chapter_to_solve_and_never_overwrites_it(tmp_path):
-    def python(*arguments):
-        return subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
-
-    assert python(START, "1").returncode == 0
-    assert "but nudging gives" in python("chapter1.py").stderr
-
-    path = tmp_path / "chapter1.py"
-    path.write_bytes(path.read_bytes().replace(b"dz = 0 * p", b"dz = (p - yes) / 4"))
-    again = python(START, "1")
-    assert again.returncode == 2 and "chapter1.py exists" in again.stderr
-    assert python("chapter1.py").stdout.endswith("Passed.\n")

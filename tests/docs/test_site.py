@@ -8,17 +8,21 @@ import sys
 
 import pytest
 
-from tests.docs.pages import ROOT, read
+from tests.docs.pages import CHAPTERS, ROOT, read
 from tests.kernels.cuda.stand_in import require
 from tests.test_public_names import pinned
 
 
 @pytest.fixture(autouse=True)
 def docs_extra():
-    require(all(map(importlib.util.find_spec, ["mkdocs", "material", "mkdocstrings"])), 'pip install ".[docs]"')
+    require(
+        all(map(importlib.util.find_spec, ["mkdocs", "material", "mkdocstrings", "latex2mathml"])),
+        'pip install ".[docs]"',
+    )
 
 
-def test_the_site_builds_strictly_with_every_public_name(tmp_path):
+def test_the_site_builds_strictly_with_every_public_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("COURSE_OUTPUTS", "no")  # test_course.py runs the chapters
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -32,6 +36,12 @@ def test_the_site_builds_strictly_with_every_public_name(tmp_path):
         if match
     }
     assert not public - shown
+
+    assert "train_on_digits" in read(tmp_path / "course" / "engine.html")
+    for chapter in CHAPTERS:
+        page = read(tmp_path / "course" / f"{chapter.stem}.html")
+        formulas = re.findall(r"<math .*?</math>", page, re.DOTALL)
+        assert formulas and "\\" not in "".join(formulas) and "$" not in page, chapter.name
 
 
 def test_equations_keep_their_layout():
