@@ -4,6 +4,7 @@ import functools
 import importlib
 import sys
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -101,6 +102,11 @@ def synchronize() -> None:
     cupy = sys.modules.get("cupy")
     if cupy is not None and "minigrad.kernels.cuda" in sys.modules:
         cupy.cuda.get_current_stream().synchronize()
+
+
+def checking_matrices(library: ModuleType) -> AbstractContextManager[Any]:
+    """Inside the block a singular matrix raises LinAlgError. CuPy would return rubbish, to spare the wait."""
+    return nullcontext() if library is np else importlib.import_module("cupyx").errstate(linalg="raise")
 
 
 def through_numpy(operand: Any, kernel: Any, *args: Any, **kwargs: Any) -> Any:

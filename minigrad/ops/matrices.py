@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 
 from minigrad.backend.arrays import Array, ArrayProxy, xp
+from minigrad.backend.cuda import checking_matrices
 from minigrad.errors import MinigradError
 from minigrad.ops.arithmetic import stop_gradient, where
 from minigrad.ops.complex import conj, holomorphic, is_complex
@@ -70,7 +71,8 @@ def solve(a: Array, b: Array) -> Array:
     """y = a⁻¹ · b, with b (..., N, K)."""
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # CuPy would not broadcast them
     try:
-        return xp(a).linalg.solve(broadcast(a, stack + a.shape[-2:]), broadcast(b, stack + b.shape[-2:]))
+        with checking_matrices(xp(a)):
+            return xp(a).linalg.solve(broadcast(a, stack + a.shape[-2:]), broadcast(b, stack + b.shape[-2:]))
     except np.linalg.LinAlgError as error:
         raise MatrixError(f"This needs a matrix that has an inverse: {error}.") from error
 
@@ -107,7 +109,8 @@ def solve_triangular_backward(dy: Array, y: Array, a: Array, lower: bool) -> tup
 @op
 def inverse(a: Array) -> Array:
     """y = a⁻¹"""
-    return xp(a).linalg.inv(a)
+    with checking_matrices(xp(a)):
+        return xp(a).linalg.inv(a)
 
 
 @inverse.backward
@@ -164,7 +167,8 @@ def log_determinant_backward(dsign: Array, dy: Array, sign: Array, a: Array) -> 
 @op
 def cholesky(a: Array) -> Array:
     """The lower triangle y with y · yᴴ = a, for a Hermitian a."""
-    return xp(a).linalg.cholesky(a)
+    with checking_matrices(xp(a)):
+        return xp(a).linalg.cholesky(a)
 
 
 @cholesky.backward

@@ -74,6 +74,12 @@ def test_complex_gradients_of_repeated_reads():
     assert_as_on_the_host(lambda dy, at: add_slices((4,), ((at,), (slice(3),)), dy, dy), X[1] * 1j, np.array([2, 0, 2]))
 
 
+@pytest.mark.parametrize("function", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, a)])
+def test_a_singular_matrix_on_the_tape_is_an_error(function):
+    with pytest.raises(np.linalg.LinAlgError):
+        function(mg.Tensor(mg.asarray(np.ones((2, 2), np.float32)), True))
+
+
 def test_a_large_upload_pins_no_host_memory(emulated, monkeypatch):
     monkeypatch.setattr(cuda, "MOST_PINNED_BYTES", 10)
     for x, dtype in [(X, None), (X.T, np.float64), (X.astype(">f4"), None)]:

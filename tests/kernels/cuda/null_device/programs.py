@@ -74,6 +74,20 @@ def second_derivative(device):
     return _warm(device, lambda: gradient(model))
 
 
+def _taped_gradient(device, prepare):
+    model, x = WORKLOADS["taped-mlp"].build(NN), mg.asarray(WORKLOADS["taped-mlp"].batch()[0])
+    gradient = prepare(mg.value_and_grad(lambda model, x: np.tanh(model(x) * 2).mean()))
+    return _warm(device, lambda: gradient(model, x))
+
+
+def gradient(device):
+    return _taped_gradient(device, lambda function: function)
+
+
+def compiled_gradient(device):
+    return _taped_gradient(device, mg.compile)
+
+
 def upload(device):
     """How many bytes a data set of 280 MB leaves pinned."""
     before = device.variable("pinned_bytes").value
@@ -149,7 +163,7 @@ ACCEPTED = {
 }
 PROGRAMS = {
     **{f"{run.__name__} {name}": partial(run, name) for run in (step, fit) for name in MODELS},
-    **{run.__name__: run for run in (second_derivative, upload)},
+    **{run.__name__: run for run in (second_derivative, gradient, compiled_gradient, upload)},
     **{name: partial(_failures, works) for name, works in ACCEPTED.items()},
 }
 

@@ -5,6 +5,7 @@ import struct
 from types import ModuleType, SimpleNamespace
 
 import cupy as real
+import cupyx
 import numpy as np
 
 from tests.kernels.cuda.emulator import Program
@@ -121,7 +122,23 @@ def put_along_axis(arr, indices, values, axis):
 def solve(a, b):
     if b.ndim > 1 and a.shape[:-1] != b.shape[:-1]:
         raise ValueError("a must have (..., M, M) shape and b must have (..., M, K): CuPy does not broadcast them")
-    return compute("solve", np.linalg.solve, a, b)
+    return _unchecked("solve", a, b)
+
+
+def _unchecked(name, *arrays):
+    """A matrix that does not suit gives rubbish and no error, unless CuPy is told to wait and look."""
+    checked = cupyx.geterr()["linalg"] == "raise"
+    if checked:
+        device.wait()
+    try:
+        return compute(name, getattr(np.linalg, name), *arrays)
+    except np.linalg.LinAlgError:
+        if checked or arrays[0].ndim < 2 or arrays[0].shape[-1] != arrays[0].shape[-2]:
+            raise
+        return empty_like(arrays[-1])
+
+
+inv, cholesky = functools.partial(_unchecked, "inv"), functools.partial(_unchecked, "cholesky")
 
 
 def _bytes_of(argument):
@@ -179,7 +196,7 @@ cupy = Mirror(
     **{own.__name__: own for own in (take, take_along_axis, put_along_axis, RawModule)},
     zeros_like=lambda a, *args, **kwargs: full_like(a, 0, *args, **kwargs),
     ones_like=lambda a, *args, **kwargs: full_like(a, 1, *args, **kwargs),
-    linalg=Mirror(real.linalg, np.linalg, solve=solve),
+    linalg=Mirror(real.linalg, np.linalg, solve=solve, inv=inv, cholesky=cholesky),
     cuda=cuda,
     random=None,  # its streams are not NumPy's, so minigrad may not use them
     emulated_device=device,
