@@ -1,13 +1,6 @@
-// The checks that set the error flag. Of all threads that find a fault, one wins an atomic swap and writes the details.
+// The checks that set the error flag.
 #include "common.cuh"
 #include "error_flag.cuh"
-
-__device__ inline void set_flag(i64* flag, FaultKind kind, i64 step, i64 index, i64 size) {
-    if (atomicCAS((u64*)&flag[FLAG_KIND], (u64)NO_FAULT, (u64)kind) != (u64)NO_FAULT) return;
-    flag[FLAG_STEP] = step;
-    flag[FLAG_INDEX] = index;
-    flag[FLAG_SIZE] = size;
-}
 
 // With `kept`, the grid must be one block, which passes over `ignored` and counts the others.
 extern "C" __global__ void watch_indices(const i64* indices, i64 count, i64 size, i64 ignored, i64* kept, i64 step,

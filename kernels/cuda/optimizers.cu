@@ -99,3 +99,10 @@ extern "C" __global__ void squared_norm(const Slot* slots, int count, i64 chunk,
     total = row_sum(total);
     if (threadIdx.x == 0) sums[blockIdx.x] = total;
 }
+
+// Sets the error flag if any number of the slots' gradients is not finite.
+extern "C" __global__ void watch_gradients(const Slot* slots, int count, i64 chunk, i64 step, i64* flag) {
+    for_each_in_chunk(slots, count, chunk, [=](const Slot& slot, i64 i) {
+        if (!isfinite(slot.grad[i])) set_flag(flag, BAD_LOSS, step, 0, 0);
+    });
+}

@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from .error_flag import flag
+from .error_flag import flag, watch_loss
 from .launcher import FLOAT32, THREADS, Array, Grid, Source
 
 SOURCE = Source("optimizers.cu")
@@ -101,6 +101,14 @@ def squared_norm(arrays: Arrays) -> Array:
     sums = cupy.empty(table[0].blocks, np.float64)
     SOURCE.launch("squared_norm", *table, sums)
     return sums.sum()
+
+
+def watch_gradients(arrays: Arrays, step: int) -> None:
+    """Flag a number that is not finite: in one launch if all are float32, where the squared norm takes two."""
+    if _suit(arrays):
+        return SOURCE.launch("watch_gradients", *_table(arrays, None, None, None, None, 0, 0, 0), step, flag())
+    for array in arrays:
+        watch_loss(cupy.abs(array) if array.dtype.kind == "c" else array, step)
 
 
 KERNELS = {kernel.__name__: kernel for kernel in (sgd_step, adam_step, rmsprop_step, squared_norm)}

@@ -15,7 +15,7 @@ its next `read`.
 import importlib
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
@@ -76,12 +76,15 @@ def watch_indices(indices: Array, size: int, ignore_index: int | None = None) ->
     return _error_flag().watch_indices(indices, size, ignore_index, step)
 
 
-def watch_loss(value: Array | float) -> bool:
-    """Flag a loss that is NaN or infinite. False means that the caller must check for itself."""
+def watch_loss(value: Array | float, gradients: Sequence[Array] = ()) -> bool:
+    """Flag a loss or a gradient that is NaN or infinite. False means that the caller must check for itself."""
     step = _step.get()
-    if step is None or not on_gpu(value):
+    if step is None or not all(map(on_gpu, (value, *gradients))):
         return False
-    _error_flag().watch_loss(value, step)
+    if gradients:
+        importlib.import_module("minigrad.kernels.cuda.optimizers").watch_gradients([value, *gradients], step)
+    else:
+        _error_flag().watch_loss(value, step)
     return True
 
 

@@ -210,6 +210,16 @@ def test_the_first_fault_stands_until_it_is_read(gpu):
     assert faults.watch_indices(labels, 5) is None
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
+@pytest.mark.parametrize(("loss", "gradient"), [(1, 1e38), (np.nan, 1), (1, np.nan), (1, -np.inf)])
+def test_the_loss_and_the_gradients_are_watched_together(loss, gradient, dtype, gpu):
+    gradients = [np.ones((3, 2), np.float32).T, np.ones(0, np.float32), np.array([1] * 1100 + [gradient], dtype)]
+    with faults.deferred(4):
+        assert not faults.watch_loss(mg.asarray(loss, np.float32), gradients)
+        assert faults.watch_loss(mg.asarray(loss, np.float32), [mg.asarray(each) for each in gradients])
+    assert faults.read() == (None if np.isfinite(loss + gradient) else ("loss", 4, 0, 0))
+
+
 def test_out_of_memory_names_the_batch_size(emulated):
     own, (x, y) = learner(mlp), samples()
     emulated.memory = 1500

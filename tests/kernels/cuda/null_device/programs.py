@@ -1,5 +1,6 @@
 """What runs on the null device. As a script, it writes each program's result or traceback to a JSON file."""
 
+import itertools
 import json
 import math
 import re
@@ -75,17 +76,28 @@ def second_derivative(device):
 
 
 def _taped_gradient(device, prepare):
+    """Its counts, and whether a later call still runs the function's Python."""
     model, x = WORKLOADS["taped-mlp"].build(NN), mg.asarray(WORKLOADS["taped-mlp"].batch()[0])
-    gradient = prepare(mg.value_and_grad(lambda model, x: np.tanh(model(x) * 2).mean()))
-    return _warm(device, lambda: gradient(model, x))
+    runs = itertools.count()
+
+    def loss(model, x):
+        next(runs)
+        return np.tanh(model(x) * 2).mean()
+
+    function = prepare(mg.value_and_grad(loss))
+    counts, before = _warm(device, lambda: function(model, x)), next(runs)
+    function(model, x)
+    return counts, next(runs) > before + 1
 
 
 def gradient(device):
-    return _taped_gradient(device, lambda function: function)
+    return _taped_gradient(device, lambda function: function)[0]
 
 
 def compiled_gradient(device):
-    return _taped_gradient(device, mg.compile)
+    counts, runs_python = _taped_gradient(device, mg.compile)
+    assert not runs_python, "the function is not replayed"
+    return counts
 
 
 def upload(device):
