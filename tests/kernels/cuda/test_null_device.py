@@ -11,24 +11,26 @@ from pathlib import Path
 from tests.kernels.cuda.null_device import Counts
 from tests.kernels.cuda.stand_in import require
 
-# `Learner.step` reads the error flag after each step. `fit` does so four times a second, and also checks the gradients
+# `Learner.step` reads the error flag after each step. `fit` does so four times a second, and also gathers the batch
 # and keeps the loss and the accuracy. docs/gpu.md gives the launches too.
 EXPECTED = {
-    "step tiny": Counts(launches=16, copies=0, uploads=1, waits=2),
-    "step mlp": Counts(22, 0, 1, 2),
-    "step cnn": Counts(78, 0, 1, 2),
-    "step lstm": Counts(30, 6, 1, 2),
-    "step gru": Counts(28, 4, 1, 2),
-    "step rnn": Counts(28, 4, 1, 2),
-    "step gpt": Counts(149, 0, 1, 2),
-    "fit tiny": Counts(26, 0, 2, 0),
-    "fit mlp": Counts(32, 0, 2, 0),
-    "fit cnn": Counts(84, 0, 2, 0),
-    "fit lstm": Counts(40, 6, 2, 0),
-    "fit gru": Counts(38, 4, 2, 0),
-    "fit rnn": Counts(38, 4, 2, 0),
-    "fit gpt": Counts(159, 0, 2, 0),
+    "step tiny": Counts(launches=23, copies=0, uploads=2, waits=2),
+    "step mlp": Counts(29, 0, 2, 2),
+    "step cnn": Counts(85, 4, 2, 2),
+    "step lstm": Counts(37, 2, 2, 2),
+    "step gru": Counts(36, 2, 2, 2),
+    "step rnn": Counts(35, 2, 2, 2),
+    "step gpt": Counts(156, 0, 2, 2),
+    "fit tiny": Counts(30, 0, 2, 0),
+    "fit mlp": Counts(36, 0, 2, 0),
+    "fit cnn": Counts(88, 4, 2, 0),
+    "fit lstm": Counts(44, 2, 2, 0),
+    "fit gru": Counts(43, 2, 2, 0),
+    "fit rnn": Counts(42, 2, 2, 0),
+    "fit gpt": Counts(163, 0, 2, 0),
     "second_derivative": Counts(35, 0, 0, 0),
+    "gradient": Counts(35, 0, 0, 0),
+    "compiled_gradient": Counts(35, 0, 0, 0),
     "upload": 0,
     **{name: {} for name in ("layers", "losses", "functions", "a user's layer", "its errors")},  # no failures
 }

@@ -111,7 +111,8 @@ def test_training_follows_the_host(build, gpu):
 @each_model
 def test_a_step_takes_few_launches_and_never_waits(build, emulated, patient):
     counting, (_, kernels, most_launches) = Counting(emulated), MODELS[build]
-    learner(build).fit(data.Loader(samples(build), BATCH, shuffle=True), callbacks=[counting], progress=False)
+    own = learner(build, compile=False)  # a step that is recorded runs twice; the null device counts the replays
+    own.fit(data.Loader(samples(build), BATCH, shuffle=True), callbacks=[counting], progress=False)
     assert emulated.kernels.keys() >= kernels | {"cross_entropy"}
     assert emulated.kernels["adam"] == len(counting.counts) == 4
     launches, uploads, waits = zip(*counting.steps(), strict=True)

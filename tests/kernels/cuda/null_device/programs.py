@@ -1,6 +1,5 @@
 """What runs on the null device. As a script, it writes each program's result or traceback to a JSON file."""
 
-import itertools
 import json
 import math
 import re
@@ -78,20 +77,22 @@ def second_derivative(device):
 def _taped_gradient(device, prepare):
     """Its counts, and whether a later call still runs the function's Python."""
     model, x = WORKLOADS["taped-mlp"].build(NN), mg.asarray(WORKLOADS["taped-mlp"].batch()[0])
-    runs = itertools.count()
 
     def loss(model, x):
-        next(runs)
         return np.tanh(model(x) * 2).mean()
 
     function = prepare(mg.value_and_grad(loss))
-    counts, before = _warm(device, lambda: function(model, x)), next(runs)
+    counts, entered = _warm(device, lambda: function(model, x)), set()
+    sys.setprofile(lambda frame, *_: entered.add(frame.f_code))
     function(model, x)
-    return counts, next(runs) > before + 1
+    sys.setprofile(None)
+    return counts, loss.__code__ in entered
 
 
 def gradient(device):
-    return _taped_gradient(device, lambda function: function)[0]
+    counts, runs_python = _taped_gradient(device, lambda function: function)
+    assert runs_python
+    return counts
 
 
 def compiled_gradient(device):
