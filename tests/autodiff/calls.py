@@ -149,7 +149,7 @@ forms("gradient", "v, np.cumsum(positive(w))", "x, 2, [0, 1, 3, 4.5], edge_order
 forms("trapezoid", "x", "x, u", "x, z, axis=0", "t, dx=s, axis=-2", "u, [0, 1, 3, 4]", "t, x")
 forms("unwrap", "4 * v", "3 * x, axis=0, period=2")
 forms("interp", "x, np.sort(v), w", "s, [-3, 0, 1, 3], u", "2 * x, [-1, 0, 0.5, 1], u, left=s, right=2")
-forms("interp", "4 * x, v, w, period=2.37", "u, [0.0], v[:1]")
+forms("interp", "4 * x, np.arange(len(v)) + np.tanh(v) / 9, w, period=2.37", "u, [0.0], v[:1]")  # no ties
 forms("convolve correlate", "v, u", "v, [1, -2, 1]", "v, w, 'same'")
 forms("convolve correlate", *(f"{pair}, {mode!r}" for pair in ("v, u", "u, v") for mode in ("full", "same", "valid")))
 forms("linspace logspace", "s, 2, 5", "0, u, 3, endpoint=False", "u, x, num=3, axis=-1", "s, 1, 1", "s, 1, 0")

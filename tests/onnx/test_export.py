@@ -106,7 +106,7 @@ def test_export_import_export(path, rng):
         (lambda x: x.reshape(2, 3), "does not run at other batch sizes"),
         (lambda x: x + mg.random.normal(x.shape), "random"),
         (lambda x: F.dropout(x, training=True), "random"),
-        (mg.autodiff.pair(lambda x: np.fft.fft(x).real, np.add, name="spectrum"), "'spectrum'.*numpy.fft.fft"),
+        (mg.autodiff.pair(lambda x: np.fft.fft(x).real, np.add, name="spectrum"), "fourier, which 'spectrum' uses"),
     ],
 )
 def test_what_would_be_wrong_is_refused_and_the_old_file_stays(function, message, path):

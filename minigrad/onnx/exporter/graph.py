@@ -122,7 +122,8 @@ class Graph:
         elif node.name in LOWERINGS and not is_foreign(node.maker):
             results = LOWERINGS[node.name](self, y, *node.args)
         elif node.maker in self._opened:
-            raise UnsupportedError(f"ONNX has no operator for {node.name}.")
+            user = "" if self._opened[0] is node.maker else f", which {self._opened[0].name!r} uses"
+            raise UnsupportedError(f"ONNX has no operator for {node.name}{user}.")
         else:
             results = _through_reference(node)
         self._opened.append(node.maker)
