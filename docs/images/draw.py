@@ -41,6 +41,23 @@ def neuron() -> Figure:
     return viz.graph(loss, x=x, w=w, b=b, y=y, loss=loss)
 
 
+def histograms() -> Figure:
+    x, target = (part[:64] for part in data.digits().train)
+    deep = nn.Sequential(nn.Flatten(), *(layer for _ in range(4) for layer in (nn.Linear(64, 64), nn.Tanh())))
+    return viz.histograms(deep, x, target, losses.CrossEntropy())
+
+
+def boundary() -> Figure:
+    points, labels = data.spirals().train
+    network = nn.Sequential(nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 3))
+    models = {"linear": nn.Linear(2, 3), "two hidden layers": network}
+    for model in models.values():
+        learner = mg.Learner(model, losses.CrossEntropy(), optim.Adam(lr=0.01))
+        for _ in range(200):
+            learner.step(points, labels)
+    return viz.decision_boundary(models, points, labels)
+
+
 def screenshot(page: Path, height: int) -> Image.Image:
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", "--hide-scrollbars", f"--window-size=1060,{height}"]
@@ -64,6 +81,8 @@ def main(runs: Path) -> None:
     fit(cnn, 0.02, runs / "cnn")
     save("parameters.png", viz.parameters(cnn, "*.weight"))
     save("graph.png", neuron())
+    save("histograms.png", histograms())
+    save("boundary.png", boundary())
     if shutil.which("chromium"):
         save("report.png", screenshot(viz.report(runs / "digits"), 1480))
 

@@ -7,6 +7,7 @@ from minigrad.data.idx import read_idx
 from minigrad.data.images import ImageFolder
 from minigrad.data.loader import Loader
 from minigrad.data.splits import split
+from minigrad.data.synthetic import moons, spirals
 from minigrad.data.tables.values import read_table
 
 __all__ = [
@@ -19,9 +20,11 @@ __all__ = [
     "digits",
     "fashion_mnist",
     "mnist",
+    "moons",
     "read_hdf5",
     "read_idx",
     "read_npz",
     "read_table",
+    "spirals",
     "split",
 ]

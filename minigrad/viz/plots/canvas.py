@@ -1,11 +1,13 @@
-"""The style of all figures. They are made without pyplot, so they need no screen and leave no global state."""
+"""The style of all figures, and how they reach the screen."""
 
 from __future__ import annotations
 
 import functools
 import io
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +26,10 @@ COLOURS: tuple[str, ...] = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00
 COLOURS += ("#882255", "#999933", "#332288", "#44aa99", "#aa4499")
 DASHES = ("-", "--", ":", "-.")
 
+MOST_OPEN = 16  # pyplot never frees a figure by itself, and a loop may save thousands
+
+_OPEN: list[Figure] = []
+_OFFSCREEN = ContextVar("offscreen", default=False)
 _STYLE = {
     "font.size": 9,
     "text.color": INK,
@@ -50,15 +56,38 @@ def require_matplotlib(purpose: str = "Drawing") -> None:
 
 @contextmanager
 def new_figure(width: float, height: float, constrained: bool = True) -> Iterator[Figure]:
-    """A new figure, sized in inches. The block draws in minigrad's style, whatever the user's settings are."""
+    """A new figure, sized in inches. The block draws in minigrad's style, whatever the user's settings are.
+
+    `plt.show()` shows it, unless it is made `offscreen`, or in another thread, where no window may open.
+    """
     require_matplotlib()
     from matplotlib import style
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+    layout = "constrained" if constrained else "none"
+    settings: dict[str, Any] = {"figsize": (width, height), "dpi": DPI, "layout": layout, "facecolor": "white"}
+    if _OFFSCREEN.get() or threading.current_thread() is not threading.main_thread():
+        figure = FigureCanvasAgg(_figure_class()(**settings)).figure
+    else:
+        from matplotlib import pyplot
+
+        if len(_OPEN) == MOST_OPEN:
+            pyplot.close(_OPEN.pop(0))
+        # Outside the style's block, whose end would undo what a notebook sets up for its first figure.
+        figure = pyplot.figure(FigureClass=_figure_class(), **settings)
+        _OPEN.append(figure)
     with style.context(["default", _STYLE]):
-        figure = _figure_class()((width, height), DPI, layout="constrained" if constrained else None)
-        FigureCanvasAgg(figure)
         yield figure
+
+
+@contextmanager
+def offscreen() -> Iterator[None]:
+    """Figures that are made in this block are parts of a file, and pyplot does not learn of them."""
+    token = _OFFSCREEN.set(True)
+    try:
+        yield
+    finally:
+        _OFFSCREEN.reset(token)
 
 
 @functools.cache
@@ -67,9 +96,15 @@ def _figure_class() -> type[Figure]:
 
     class Picture(Figure):
         def _repr_png_(self) -> bytes:
-            """Jupyter shows a plain Figure only once pyplot has been used."""
             self.savefig(file := io.BytesIO(), format="png")
             return file.getvalue()
+
+        def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+            """Jupyter asks this of a cell's value. It also shows all open figures, so close this one to see it once."""
+            from matplotlib import pyplot
+
+            pyplot.close(self)
+            return {}
 
     return Picture
 

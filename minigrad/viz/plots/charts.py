@@ -32,8 +32,8 @@ _OF_LAYERS = {"gradient_norm": "Gradient norm", "update_ratio": "Update-to-weigh
 def curves(*runs: Any) -> Figure:
     """The loss, each metric and the learning rate against the step, for training and validation.
 
-    A run is its directory, a `train.Run`, or what `fit` returned, which has the epochs alone. Several are compared;
-    one dict of them gives them names.
+    A run is its directory, a `train.Run`, what `fit` returned, which has the epochs alone, or a list of losses,
+    one for each step. Several are compared; one dict of them gives them names.
     """
     return curves_of(as_logs(runs))
 
@@ -42,30 +42,34 @@ def curves_of(logs: list[History]) -> Figure:
     if not any(log.epochs or log.steps for log in logs):
         raise DataError("No step has been logged yet, so there is no curve to draw.")
     names = metric_names(logs)[:MOST_METRICS]
-    columns = 2 if len(names) in (1, 3) else 3
-    rows = len(names) // columns + 1
-    with new_figure(10.6, 3.0 * rows + 0.22 * math.ceil((len(logs) + 2) / 4)) as figure:
+    has_rate = any("lr" in record for log in logs for record in log.steps or log.epochs)
+    charts = len(names) + has_rate
+    columns = 2 if charts == 4 else min(charts, 3)
+    rows = math.ceil(charts / columns)
+    with new_figure(10.6 if charts > 1 else 6.4, 3.0 * rows + 0.22 * math.ceil((len(logs) + 2) / 4)) as figure:
         from matplotlib.lines import Line2D
 
         for i, name in enumerate(names):
             _metric(figure.add_subplot(rows, columns, i + 1), logs, name)
-        axes = figure.add_subplot(rows, columns, len(names) + 1)
-        for i, log in enumerate(logs):
-            _line(axes, *series(log.steps or log.epochs, "lr"), color=colour(i), dots=0)
-        axes.set_ylim(bottom=0)
-        finish_chart(axes, "learning rate", "step")
+        if has_rate:
+            axes = figure.add_subplot(rows, columns, charts)
+            for i, log in enumerate(logs):
+                _line(axes, *series(log.steps or log.epochs, "lr"), color=colour(i), dots=0)
+            axes.set_ylim(bottom=0)
+            finish_chart(axes, "learning rate", "step")
 
         validated = any("valid_loss" in epoch for log in logs for epoch in log.epochs)
         key: list[tuple[str, dict[str, Any]]]
         if len(logs) == 1:
-            key = [("training, one batch", {"color": colour(0), "alpha": 0.3})] * bool(logs[0].steps)
+            key = [("training, one batch", {"color": colour(0), "alpha": 0.3})] * bool(logs[0].steps and has_rate)
             key += [("training, mean of the epoch", {"color": colour(0)})] * bool(logs[0].epochs)
             key += [("validation", {"color": colour(1)})] * validated
         else:
             key = [(escape_label(log.name, 28), {"color": colour(i), "lw": 4}) for i, log in enumerate(logs)]
             key += [("training", {"color": FAINT, "ls": ":"}), ("validation", {"color": FAINT})] * validated
         handles = [Line2D([], [], label=label, **look) for label, look in key]
-        figure.legend(handles=handles, loc="outside upper left", ncols=min(len(key), 4 if len(key) > 5 else 5))
+        if handles:
+            figure.legend(handles=handles, loc="outside upper left", ncols=min(len(key), 4 if len(key) > 5 else 5))
     return figure
 
 
@@ -74,7 +78,9 @@ def _metric(axes: Axes, logs: list[History], name: str) -> None:
     for i, log in enumerate(logs):
         batches, train, valid = series(log.steps, name), series(log.epochs, name), series(log.epochs, f"valid_{name}")
         if alone or len(log.epochs) < 2:
-            _line(axes, *batches, color=colour(i), alpha=0.3 if log.epochs else 0.8, lw=0.8, dots=0)
+            _line(
+                axes, *batches, color=colour(i), alpha=0.3 if log.epochs else 0.9, lw=0.8 if log.epochs else 1.2, dots=0
+            )
             drawn.append(batches[1])
         _line(axes, *train, color=colour(i), ls="-" if alone or not valid[0].size else ":")
         _line(axes, *valid, color=colour(1 if alone else i))

@@ -16,7 +16,15 @@ from minigrad.records.atomic import PathLike
 from minigrad.train.callbacks import Callback, Progress
 from minigrad.train.run.reader import read_run
 from minigrad.viz.plots import movies
-from minigrad.viz.plots.canvas import FAINT, colour, escape_label, finish_chart, new_figure, require_matplotlib
+from minigrad.viz.plots.canvas import (
+    FAINT,
+    colour,
+    escape_label,
+    finish_chart,
+    new_figure,
+    offscreen,
+    require_matplotlib,
+)
 from minigrad.viz.plots.grids import MOST_COLUMNS, Grids, as_grids, change, check_input_shape, colour_limit, subsample
 from minigrad.viz.plots.logs import History, metric_names, plottable, series
 from minigrad.viz.plots.panels import Box, Panel, add_axes, add_key, arrange, caption
@@ -156,7 +164,7 @@ def _frames(shots: dict[int, Grids], kinds: dict[str, str], log: History, remark
     places, height = arrange(last, captions, GRIDS_WIDTH, most, tallest=2.6)
     height = max(HEIGHT, math.ceil(height * 10 + 5) / 10)
 
-    with new_figure(WIDTH, height, constrained=False) as figure:
+    with offscreen(), new_figure(WIDTH, height, constrained=False) as figure:
         panels = {}
         for path, place in places.items():
             moved = place._replace(left=place.left + GRIDS_LEFT, top=place.top + GRIDS_TOP)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.backend.arrays import Array
+from minigrad.backend.arrays import Array, to_numpy
 from minigrad.errors import ConfigError, InputTypeError
 from minigrad.metrics.running import RESERVED_NAMES
 from minigrad.train.run.reader import Run, read_run
@@ -25,25 +25,34 @@ class History(NamedTuple):
 
 
 def as_logs(sources: Sequence[Any]) -> list[History]:
-    """The logs of run directories, `train.Run`s and what `fit` returns, or of one dict that names them."""
+    """The logs of run directories, `train.Run`s, what `fit` returns and lists of losses, or of one dict of them."""
     given = sources[0] if len(sources) == 1 and isinstance(sources[0], Mapping) else None
     runs = [_read(source) for source in (sources if given is None else given.values())]
     if not runs:
         raise ConfigError("There is no run to draw. Pass a run's directory, or what `fit` returned.")
     names = run_names(runs) if given is None else list(map(str, given))
-    return [
-        History(name, run.history) if isinstance(run, Summary) else History(name, run.epochs, run.steps, run.layers)
-        for name, run in zip(names, runs, strict=True)
-    ]
+    return [_history(name, run) for name, run in zip(names, runs, strict=True)]
 
 
-def _read(source: Any) -> Run | Summary:
-    if not isinstance(source, Run | Summary | str | os.PathLike):
-        raise InputTypeError(f"Expected a run's directory, or what `fit` returned, but got a {type(source).__name__}.")
-    return source if isinstance(source, Run | Summary) else read_run(source)
+def _history(name: str, run: Run | Summary | list[float]) -> History:
+    if isinstance(run, list):
+        return History(name, (), [{"step": step, "loss": loss} for step, loss in enumerate(run)])
+    return History(name, run.history) if isinstance(run, Summary) else History(name, run.epochs, run.steps, run.layers)
 
 
-def run_names(runs: Sequence[Run | Summary]) -> list[str]:
+def _read(source: Any) -> Run | Summary | list[float]:
+    if isinstance(source, Run | Summary):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return read_run(source)
+    try:
+        return [float(to_numpy(loss).item()) for loss in source]
+    except (TypeError, ValueError):
+        expected = "a run's directory, what `fit` returned, or a list with one loss for each step"
+        raise InputTypeError(f"Expected {expected}, but got this {type(source).__name__}.") from None
+
+
+def run_names(runs: Sequence[Run | Summary | list[float]]) -> list[str]:
     """The ends of the runs' paths, as short as will tell them apart."""
     paths = [
         Path(os.path.abspath(run.directory)).parts if isinstance(run, Run) else (f"run {i + 1}",)

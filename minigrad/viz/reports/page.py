@@ -16,7 +16,7 @@ from minigrad.errors import ConfigError, DataError, FileError, MinigradError
 from minigrad.records.atomic import PathLike, as_path, write_atomic
 from minigrad.train.run.reader import MISTAKES, Run, read_run
 from minigrad.train.summary import duration, format_metric
-from minigrad.viz.plots.canvas import COLOURS, colour, require_matplotlib
+from minigrad.viz.plots.canvas import COLOURS, colour, offscreen, require_matplotlib
 from minigrad.viz.plots.charts import curves_of, gradients_of
 from minigrad.viz.plots.logs import History, as_logs, by_parameter, metric_names, plottable, series
 from minigrad.viz.reports.gallery import mistakes_section
@@ -46,7 +46,8 @@ def report(*directories: PathLike, file: PathLike | None = None) -> Path:
     path = _default_path(runs) if file is None else as_path(file)
     if path.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"The name of a report ends in .html, and {file} does not.")
-    write_atomic(path, _page(runs))
+    with offscreen():
+        write_atomic(path, _page(runs))
     return path
 
 
