@@ -80,6 +80,7 @@ nav:
       - course/14-higher-derivatives.md
       - course/15-kernels.md
       - course/reading-order.md
+      - course/assignments.md
   - Models:
       - layers.md
       - sequences.md

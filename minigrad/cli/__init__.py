@@ -18,7 +18,18 @@ from minigrad.errors import MinigradError
 
 __all__ = ["main"]
 
-COMMANDS = ("train", "predict", "evaluate", "report", "inspect", "import-onnx", "export-onnx", "info")
+COMMANDS = (
+    "train",
+    "predict",
+    "evaluate",
+    "report",
+    "inspect",
+    "import-onnx",
+    "export-onnx",
+    "course",
+    "grade",
+    "info",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,7 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status: 0, 2 for bad input, or 130 after an interrupt."""
+    """Run a command and return its exit status: 0, 1 for less than full marks, 2 for bad input, 130 if interrupted."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
         sys.stdout.reconfigure(errors=console.ERRORS)  # printing must not fail in an ASCII locale or a Windows pipe
     parser = build_parser()
