@@ -19,6 +19,7 @@ ACCELERATORS = {"numba", "llvmlite", "cupy", "cupyx"}
 PEERS = {"torch", "torchvision", "jax", "jaxlib", "optax", "onnxruntime", "onnxscript", "sklearn", "tensorflow"}
 IMPORTERS = {"import_module", "import_extra", "__import__"}
 NAMED_TUPLE_MEMBERS = {"_asdict", "_fields", "_make", "_replace"}
+STANDARD_FUNCTIONS = {"_current_frames", "_exit", "_getframe"}  # documented in sys and os, despite their names
 
 
 def imported(source, package):
@@ -153,7 +154,7 @@ def foreign_members(trees):
     defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     stored = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
     defined |= {getattr(node, "attr", None) or getattr(node, "id", None) for node in stored}
-    return used - defined - NAMED_TUPLE_MEMBERS
+    return used - defined - NAMED_TUPLE_MEMBERS - STANDARD_FUNCTIONS
 
 
 @pytest.mark.parametrize("part", ORDER)
