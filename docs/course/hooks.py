@@ -21,6 +21,7 @@ from minigrad.course.notebooks import CHAPTERS, read_chapter
 TO_A_CHAPTER = re.compile(r"(?<=\]\()((?:\.\./)*)\.\./minigrad/course/chapters/")
 TO_THE_ENGINE = "[Read the file.](../../minigrad/course/engine.py)"
 FORMULA = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
+FUNCTION_NAME = re.compile(r"\\(?:log|sin|tanh)(?:\^\d)?(?= )")  # the converter leaves no space after one
 
 
 @functools.cache  # `mkdocs serve` runs a chapter again only when its text has changed
@@ -46,7 +47,8 @@ def on_page_content(content: str, **_: Any) -> str:
     """Turn TeX into MathML, which browsers typeset without a script or a download."""
 
     def typeset(match: re.Match[str]) -> str:
-        mathml = convert(html.unescape(match[2]), display="block" if match[1] == "div" else "inline")
+        tex = FUNCTION_NAME.sub(r"\g<0>\\,", html.unescape(match[2]))
+        mathml = convert(tex, display="block" if match[1] == "div" else "inline")
         return f'<{match[1]} class="formula">{mathml}</{match[1]}>'
 
     return FORMULA.sub(typeset, content)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nbclient import NotebookClient
+from traitlets.config import Config
 
 from minigrad.course.notebooks import read_chapter
 
@@ -13,8 +14,9 @@ from minigrad.course.notebooks import read_chapter
 def run(notebook: Any) -> Any:
     """Fill in a notebook's outputs. An error in any cell is raised."""
     with tempfile.TemporaryDirectory() as folder:
+        config = Config({"KernelManager": {"transport_encryption": "auto"}})
         sharp = "--InlineBackend.figure_formats=retina"
-        return NotebookClient(notebook, timeout=600, extra_arguments=[sharp]).execute(cwd=folder)
+        return NotebookClient(notebook, config=config, timeout=600, extra_arguments=[sharp]).execute(cwd=folder)
 
 
 def page_of(chapter: Path, solved: Any) -> tuple[str, dict[str, bytes]]:
@@ -32,7 +34,7 @@ def page_of(chapter: Path, solved: Any) -> tuple[str, dict[str, bytes]]:
         for output in filter(is_figure, shown):
             name = f"figures/{chapter.stem}-{len(figures) + 1}.png"
             figures[name] = base64.b64decode(output.data["image/png"])
-            parts.append(f'![{cell.metadata["alt"]}]({name}){{.figure width="{width_of(output)}"}}')
+            parts.append(f"![{cell.metadata['alt']}]({name}){{.figure {width_of(output)}}}")
     return "\n\n".join(parts) + "\n", figures
 
 
@@ -40,8 +42,9 @@ def is_figure(output: Any) -> bool:
     return "image/png" in output.get("data", {})
 
 
-def width_of(figure: Any) -> int:
-    return figure.metadata.get("image/png", {}).get("width", 640)
+def width_of(figure: Any) -> str:
+    """The attribute that shrinks a figure which was drawn at twice its size."""
+    return f'width="{figure.metadata["image/png"]["width"]}"' if "image/png" in figure.metadata else ""
 
 
 def text_of(output: Any) -> str:
