@@ -15,6 +15,7 @@ import numpy as np
 
 from minigrad import random
 from minigrad.autodiff.recording import is_foreign
+from minigrad.autodiff.views import shares_memory
 from minigrad.backend import replay
 from minigrad.backend.arrays import on_gpu
 from minigrad.backend.replay import Stale
@@ -62,8 +63,9 @@ class _Writer:
         self.names: dict[Value, str] = {}  # of the dynamic ones
         self.constants: dict[str, Any] = {"Stale": Stale, "asarray": np.asarray, "empty": replay.empty}
         self.parameters = [self._variable(each) for each in (*program.inputs, *program.owned.values())]
-        self.handed_over: set[Value] = set()  # results that nothing else reads
-        self.fresh: set[Value] = set()  # those of them that get new memory in each run, and so need no copy
+        self.returned_once: set[Value] = set()
+        self.handed_over: set[Value] = set()  # those of them that nothing else reads
+        self.fresh: set[Value] = set()  # those that get new memory in each run, and so need no copy
         self.lines: list[str] = []
         self.calls, self.threaded = 0, False
 
@@ -78,7 +80,8 @@ class _Writer:
         last_reader = {arg: each for each in program.instructions for arg in each.inputs}
         kept = {y for y in program.outputs if isinstance(y, Value)}
         given = Counter(y for i, y in enumerate(program.outputs) if isinstance(y, Value) and i not in resident)
-        self.handed_over = {y for y in kept if given[y] == 1 and y not in last_reader}
+        self.returned_once = {y for y in kept if given[y] == 1}
+        self.handed_over = self.returned_once - last_reader.keys()
         for instruction in program.instructions:
             self._run(instruction)
             for each in dict.fromkeys((*instruction.inputs, *instruction.results)):
@@ -208,7 +211,16 @@ class _Writer:
                 if unforeseeable:
                     layout = self._constant((array.shape, array.strides, array.dtype))
                     self.lines.append(f"if ({name}.shape, {name}.strides, {name}.dtype) != {layout}: raise Stale")
+                if value in self.returned_once and self._is_new(array, instruction, ys):
+                    self.fresh.add(value)
                 self.arrays[value] = array
+
+    def _is_new(self, array: Any, instruction: Instruction, results: Sequence[Any]) -> bool:
+        """Whether a result shares no memory with an argument or another result."""
+        given = [self.arrays[arg] if isinstance(arg, Value) else arg for arg in instruction.args]
+        others = [x for x in (*given, *results) if type(x) is type(array)]
+        is_known = not is_foreign(instruction.op) and instruction.op.name not in VIEWS
+        return is_known and sum(shares_memory(array, x) for x in others) <= 1
 
     def _call_into(self, instruction: Instruction, y: Any) -> None:
         """Write a call of a ufunc, whose result stays where it is."""

@@ -50,6 +50,7 @@ class Program:
     instructions: list[Instruction] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)  # the leaves of the result: Values and constants
     tree: Any = None  # the nesting of the result
+    on_gpu: bool = False  # whether any op met an array there
     in_double_precision: bool = True  # whether no op met a float of fewer bits
 
 

@@ -1,6 +1,6 @@
 """Running a function on Tensors, and writing down every op that depends on its arguments or on a parameter."""
 
-import sys
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -181,6 +181,7 @@ class Recorder(Follower):
             raise UnsupportedError(f"The code of {op.name} does not run on Tensors.")
         if any(is_float(x) and x.dtype not in (np.float64, np.complex128) for x in (*node.values, *leaves(node.y))):
             self.program.in_double_precision = False
+        self.program.on_gpu |= any(map(on_gpu, node.values))
         index = node.args[_INDEX_FROM.get(op.name, len(node.args)) :]
         if op.name in _SHAPE_FROM_VALUES or any(is_followed(item) and item.dtype == bool for item in index):
             raise UnsupportedError("It picks entries by a mask or by `nonzero`, so a shape depends on the values.")
@@ -221,7 +222,7 @@ class Recorder(Follower):
 
 
 def _is_in_backward() -> bool:
-    frame: Any = sys._getframe()
+    frame: Any = inspect.currentframe()
     while frame is not None and frame.f_code is not Recorder.record.__code__:
         if frame.f_code.co_name in ("backpropagate", "backprop", "backprop_params"):
             return True
@@ -239,7 +240,8 @@ def _guarding_data() -> Iterator[None]:
         slot = vars(Tensor)["data"]
 
         def read(tensor: Tensor) -> Any:
-            is_own = sys._getframe(1).f_globals.get("__name__", "").startswith("minigrad.")
+            frame: Any = inspect.currentframe()
+            is_own = frame.f_back.f_globals.get("__name__", "").startswith("minigrad.")
             return slot.__get__(tensor) if is_own or not tensor.sources & FOLLOWED else tensor.detach()
 
         def write(tensor: Tensor, data: Any) -> None:

@@ -62,7 +62,7 @@ class _Writer:
         self.imports: set[str] = set()
         self.constants: list[str] = []
         self.lines: list[str] = []
-        self._taken, self._counts, self._numbers = {"np", "next_key", *OPS}, Counter[str](), 0
+        self._taken, self._counts, self._numbers = {"np", "mg", "next_key", *OPS}, Counter[str](), 0
         self._terms: dict[Any, tuple[str, int]] = {}  # by Value, or the id of a constant: text, and how it binds
         self._uses = Counter(arg for each in program.instructions for arg in each.inputs)
         self._uses.update(y for y in program.outputs if isinstance(y, Value))
@@ -152,6 +152,8 @@ class _Writer:
             symbol, level = _OPERATORS[name]
             left, right = (self._term(arg, level + (i or level in (1, 7)), typed) for i, arg in enumerate(args))
             return f"{left} {symbol} {right}", level
+        if name == "to_device":
+            return self._uploaded(self._term(x)), _ATOM
         if name == "negative":
             return f"-{self._term(x, _UNARY + 1)}", _UNARY
         if name in _REDUCTIONS:
@@ -182,7 +184,8 @@ class _Writer:
             return f'np.argsort({self._term(x)}, axis={args[1]}, kind="stable")', _ATOM
         if name == "getitem_backward" and not any(hasattr(item, "shape") for item in args[2:]):
             zeros = self.fresh("d", numbered=True)
-            self.lines.append(f"{zeros} = np.zeros({args[1]}, {self._literal(y.dtype)})")  # type: ignore[union-attr]
+            made = f"np.zeros({args[1]}, {self._literal(y.dtype)})"  # type: ignore[union-attr]
+            self.lines.append(f"{zeros} = {self._uploaded(made) if self.program.on_gpu else made}")
             self.lines.append(f"{zeros}[{', '.join(map(self._index, args[2:])) or '()'}] = {self._term(x)}")
             return zeros, _ATOM
         if name in _CALLS or getattr(np, name, None) is op.reference:
@@ -251,8 +254,13 @@ class _Writer:
             self.constants.append(f"{self._terms[id(array)][0]} = {self._array(array)}")
         return self._terms[id(array)][0]
 
+    def _uploaded(self, text: str) -> str:
+        self.imports.add("import minigrad as mg")
+        return f"mg.asarray({text})"
+
     def _array(self, array: Any) -> str:
-        array = to_numpy(array)
+        if on_gpu(array):
+            return self._uploaded(self._array(to_numpy(array)))
         dtype = self._literal(array.dtype)
         if not array.size:
             return f"np.zeros({array.shape}, {dtype})"

@@ -140,11 +140,11 @@ class Updater:
         if self._checked:
             return grads, loss
         leaves = arrays_in(grads)
-        size = squared_norm(leaves) if leaves else 0.0
         if self.deferring:
             with faults.deferred(self.updates + 1):
-                if faults.watch_loss(loss + size if leaves else loss):
+                if faults.watch_loss(loss, leaves):
                     return grads, loss
+        size = squared_norm(leaves) if leaves else 0.0
         if not math.isfinite(float(loss)):
             self._diverge(self.updates + 1, f"the loss is {float(loss)}")
         if not math.isfinite(float(size)):
