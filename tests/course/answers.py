@@ -34,6 +34,7 @@ WRONG = {
     ],
     "update": [
         ("member.update(applyer, grad)", "pass", "`self.0.weight` never reaches"),
+        ("applyer.apply(member, grad)", "applyer.apply(member.data, grad)", "called from engine.py, line"),
         ("applyer.apply(member, grad)", "member.data -= grad", "Only the optimizer may"),
         ("applyer.apply(member, grad)", "applyer.apply(member, grad.T)", "another gradient"),
     ],

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     from minigrad.records.atomic import as_path
 
     given = as_path(args.folder)
-    folder = next((path for path in (given / "assignments", given) if (path / "engine.py").is_file()), None)
+    folder = next((path for path in (given, given / "assignments") if (path / "engine.py").is_file()), None)
     if folder is None:
         raise MissingFileError(f"{given} has no engine.py. `minigrad course DIR` writes the assignments.")
     wanted = args.only or [exercise.number for exercise in EXERCISES]

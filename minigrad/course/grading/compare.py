@@ -23,7 +23,8 @@ def case(description: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        error.add_note(f"Tried with {description}.")
+        inner = [note.removeprefix("Tried with ").removesuffix(".") for note in getattr(error, "__notes__", ())]
+        error.__notes__ = [f"Tried with {'; '.join([description, *inner])}."]
         raise
 
 
@@ -122,15 +123,16 @@ def same_function(student: Any, key: Any, name: str, arguments: tuple, results: 
         return dict(zip(results, unpack(result, name, *results) if len(results) > 1 else [result], strict=True))
 
     names = inspect.signature(getattr(key, name)).parameters
-    shown = [
-        f"{n} of shape {a.shape}" if hasattr(a, "shape") else f"{n}={a}" for n, a in zip(names, arguments, strict=True)
-    ]
-    with case(f"`{name}`, {', '.join(shown)}"):
+    with case(f"{name}({', '.join(map(_shown, names, arguments))})"):
         got = outputs(student, arguments)
         for result, expected in outputs(key, arguments).items():
             same(result, got[result], expected, hint)
         for result, value in outputs(student, map(_as_float32, arguments)).items():
             stays_float32(result, value)
+
+
+def _shown(name: str, argument: Any) -> str:
+    return f"{name} of shape {argument.shape}" if isinstance(argument, np.ndarray) else f"{name}={argument}"
 
 
 def _as_float32(value: Any) -> Any:

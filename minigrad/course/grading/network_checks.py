@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.course.grading.compare import case, kind, members, normal, parameters, require, same_function, same_layer
 
 MOST_PARAMETERS = 2000
-LEAST_ACCURACY = 0.96
+LEAST_ACCURACY = 0.95
 
 
 def check_windows(student: Any, key: Any) -> None:

@@ -55,9 +55,10 @@ def _describe(error: BaseException, frames: traceback.StackSummary, folder: Path
 
 
 def _place(frames: traceback.StackSummary, folder: Path) -> str:
-    """The innermost line that the student wrote."""
-    own = [frame for frame in frames if Path(frame.filename).parent == folder]
-    return f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
+    """The innermost lines of the student's files. The mistake may be in a call to code that was given."""
+    own = [frame for frame in reversed(frames) if Path(frame.filename).parent == folder]
+    places = dict.fromkeys(f"{Path(frame.filename).name}, line {frame.lineno}" for frame in own)
+    return ", called from ".join(list(places)[:3])
 
 
 class LibraryCall(BaseException):
