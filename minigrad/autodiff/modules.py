@@ -105,7 +105,7 @@ def _on_arrays(tape: Runner, module: Module, cause: str, method: Method, *args: 
 
 
 def _with_data(owned: list[Owned], method: Method, data: list[Any], *args: Any) -> Any:
-    with substituted(dict(zip(owned, data, strict=True))):
+    with substituted(dict(zip(owned, data, strict=True)), thaw=True):
         return method(*args)
 
 

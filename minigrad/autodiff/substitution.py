@@ -39,7 +39,7 @@ def call_with(model: Module, values: Mapping[str, Any], *args: Any, **kwargs: An
         tape.values[owned[path]] = given
     if tape.training:  # running statistics advance on copies
         tape.values |= {buffer: value(tape.operand(buffer)).copy() for buffer in model.buffers().values()}
-    with substituted(tape.values):
+    with substituted(tape.values, thaw=True):
         if outer is None and not sources_of([*tape.values.values(), *leaves((args, kwargs))]):
             return model(*args, **kwargs)
         tape.nested = True  # so that the backward pass finds these values again

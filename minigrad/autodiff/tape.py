@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,11 @@ from minigrad.core.parameter import Buffer, Owned, Parameter, operand, substitut
 from minigrad.core.trees import Grads, flatten, leaves, map_leaves, unflatten, with_leaves
 from minigrad.errors import ShapeError, StateError, UnsupportedError
 
+# How many calls of modules on arrays lie around the running code. A tape that starts in there is cut off from the tapes
+# outside, so its variables carry a bit for that depth in their `sources`, by which a Tensor that escapes is known.
+_depth = ContextVar("depth", default=0)
+_DEPTH_BIT = 1 << 8
+
 
 class Tape:
     """What one recording knows beside its Tensors: whether modules train, and which Tensor stands for a parameter.
@@ -39,7 +45,7 @@ class Tape:
         self.transparent: Container[type] = (
             TRANSPARENT if self.outer is None else getattr(self.outer, "transparent", ())
         )
-        self.start = next(clock)
+        self.start, self.depth = next(clock), _depth.get()
         self.tensors: dict[Any, Tensor] = {}  # by parameter
         self.running: Module | None = None  # the module whose own code runs on this tape
         self.called = False  # whether any module has been called on it
@@ -48,6 +54,8 @@ class Tape:
         """A Tensor for `x` that belongs to this tape alone."""
         tensor = variable(x)
         self.nested |= tensor.node is not None
+        if self.depth:
+            tensor.sources |= _DEPTH_BIT << self.depth
         return tensor
 
     def operand(self, owned: Owned) -> Any:
@@ -62,6 +70,11 @@ class Tape:
         """Walk back from `y`. The gradients are arrays, or Tensors if they may be differentiated in turn."""
         pairs = zip(leaves(y), spread(dy, y), strict=True)
         seeds = [(leaf, operand(grad)) for leaf, grad in pairs if isinstance(leaf, Tensor) and grad is not None]
+        if not self.nested and sources_of([leaf for leaf, _ in seeds]) >= _DEPTH_BIT << self.depth + 1:
+            raise UnsupportedError(
+                "The result uses a Tensor that a module's `call` stored and did not return, such as `self.aux_loss`. "
+                "Its gradient would be lost. Return it, as in `return y, aux_loss`, or store F.stop_gradient of it."
+            )
         create_graph, linear = self.is_differentiated(y), bool(sources_of([grad for _, grad in seeds]))
         if create_graph or linear:
             tape = recorder.get() or Tape(training=False, watched=())
@@ -89,7 +102,7 @@ class Tape:
             if node.sources or node.has_other_data:
                 return modules.infer(self, module, node.x)
             return run_on(None, module.forward, map_leaves(value, node.x))
-        on_tensors = self.nested or node.has_other_data or bool(node.sources & FOLLOWED)
+        on_tensors = self.nested or node.has_other_data or node.is_overheard or bool(node.sources & FOLLOWED)
         return node.forward(module.traced_forward, on_tensors)[0]
 
     def intercept(self, module: Module, method: Callable[..., Any], name: str, args: Any, kwargs: Any) -> Any:
@@ -113,7 +126,8 @@ class Tape:
         given = {member: self.operand(member) for _, member in walk(module) if isinstance(member, Owned)}
         inner = run_on(self, Tape, training=False, watched=())
         inner.running = module
-        with substituted({owned: data for owned, data in given.items() if data is not owned.data}), strictly():
+        others = {owned: data for owned, data in given.items() if data is not owned.data}
+        with substituted(others, thaw=True), strictly():
             return run_on(inner, method, *args)
 
     def _is_transparent(self, module: Module) -> bool:
@@ -147,7 +161,18 @@ class Composite(Node):
 class ModuleNode(Composite):
     """One call of a module. Its arguments are the leaves of the input, and then the parameters."""
 
-    __slots__ = ("has_other_data", "on_tensors", "paths", "snapshot", "sources", "tape", "trace", "training", "x")
+    __slots__ = (
+        "has_other_data",
+        "is_overheard",
+        "on_tensors",
+        "paths",
+        "snapshot",
+        "sources",
+        "tape",
+        "trace",
+        "training",
+        "x",
+    )
 
     def __init__(self, tape: Tape, module: Module, x: Any, training: bool) -> None:
         members = list(walk(module))
@@ -158,6 +183,7 @@ class ModuleNode(Composite):
         self.sources = sources_of(self.args)
         pairs = zip(operands, parameters.values(), strict=True)
         self.has_other_data = any(value(given) is not parameter.data for given, parameter in pairs)
+        self.is_overheard = any(vars(member).get("__overheard__") for _, member in members)  # as by nn.Hook
         self.snapshot = Snapshot(member for _, member in members if training and isinstance(member, Buffer))
         tape.called = True
 
@@ -169,7 +195,11 @@ class ModuleNode(Composite):
                 x = map_leaves(private, self.x)
                 self.y, self.trace = modules.trace_forward(self.tape, self.maker, traced_forward, x, self.snapshot)
             else:
-                self.y, self.trace = run_on(None, traced_forward, map_leaves(value, self.x))
+                depth = _depth.set(self.tape.depth + 1)
+                try:
+                    self.y, self.trace = run_on(None, traced_forward, map_leaves(value, self.x))
+                finally:
+                    _depth.reset(depth)
         # A mask or other constant that the module only hands on stays a constant.
         constants = [arg for arg in self.args if not isinstance(arg, Tensor)] if isinstance(self.x, tuple) else []
         y = self.results(self.sources, constants)

@@ -150,9 +150,33 @@ def _at(reduce: str, a: Tensor, indices: Any, b: Any) -> None:
     write(a, put(a, indices, b, reduce), [b])
 
 
+def _fill_diagonal(a: Tensor, val: Any, wrap: bool = False) -> None:
+    marked = np.zeros(a.shape, bool)
+    np.fill_diagonal(marked, True, wrap)
+    index = np.nonzero(marked)
+    _setitem(a, index, np.resize(array_like(val, a), len(index[0])))
+
+
+def _put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None) -> None:
+    if axis is None or indices.ndim != arr.ndim:
+        raise ShapeError("put_along_axis on a Tensor needs an axis, and indices with as many axes as the Tensor.")
+    index = list(np.indices(arr.shape, sparse=True))
+    index[axis] = indices
+    _setitem(arr, tuple(index), values)
+
+
+def _putmask(a: Tensor, mask: Any, values: Any) -> None:
+    write(a, np.where(np.reshape(mask, a.shape), np.resize(array_like(values, a), a.shape), a), [values])
+
+
 # These return nothing, and write into their first argument.
 _WRITERS: dict[Any, Any] = {getattr(np, name).at: partial(_at, reduce) for reduce, name in ops.COMBINERS.items()}
 _WRITERS[np.copyto] = lambda dst, src: operator.setitem(dst, ..., src)
+_NAMED_WRITERS: dict[Any, Any] = {
+    np.fill_diagonal: _fill_diagonal,
+    np.put_along_axis: _put_along_axis,
+    np.putmask: _putmask,
+}
 
 OVERRIDES[np.copy] = lambda a, order="K": copy(a, order)
 
@@ -167,6 +191,8 @@ def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A NumPy function of Tensors, with its `out`."""
     if function in _WRITERS and not kwargs and isinstance(args[0], Tensor):
         return _WRITERS[function](*args)
+    if function in _NAMED_WRITERS and args and isinstance(args[0], Tensor):
+        return _NAMED_WRITERS[function](*args, **kwargs)
     out = kwargs.get("out")
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if function is np.nan_to_num and not kwargs.get("copy", args[1] if len(args) > 1 else True):

@@ -184,24 +184,43 @@ class _Substitute:
             vars(owned)["data"] = data
 
 
+class _Thawed:
+    """Takes the place of the attribute `frozen` meanwhile."""
+
+    parameters: ContextVar[frozenset[Owned]] = ContextVar("thawed", default=frozenset())
+
+    def __get__(self, owned: Owned | None, kind: type) -> bool:
+        return owned is not None and vars(owned).get("frozen", False) and owned not in self.parameters.get()
+
+    def __set__(self, owned: Owned, frozen: bool) -> None:
+        vars(owned)["frozen"] = frozen
+
+
 @contextmanager
-def substituted(values: Mapping[Any, Any]) -> Iterator[None]:
-    """Inside the block, and in this thread alone, these parameters and buffers have another `data`."""
+def substituted(values: Mapping[Any, Any], thaw: bool = False) -> Iterator[None]:
+    """Inside the block, and in this thread alone, these parameters and buffers have another `data`.
+
+    With `thaw` they are not frozen there, since what stands for a frozen parameter may need its gradient.
+    """
     with _Substitute.lock:
         if not _Substitute.users:
             Owned.data = _Substitute()  # type: ignore[assignment]
+            Parameter.frozen = _Thawed()  # type: ignore[assignment]
         _Substitute.users += 1
     outer = _Substitute.values.get() or {}
     token = _Substitute.values.set(inner := {**outer, **values})
+    thawed = _Thawed.parameters.set(_Thawed.parameters.get().union(values if thaw else ()))
     try:
         yield
     finally:
         outer.update({owned: inner[owned] for owned in outer if owned not in values})  # what was assigned meanwhile
         _Substitute.values.reset(token)
+        _Thawed.parameters.reset(thawed)
         with _Substitute.lock:
             _Substitute.users -= 1
             if not _Substitute.users:
                 del Owned.data
+                Parameter.frozen = False
 
 
 @contextmanager

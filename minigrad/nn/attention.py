@@ -10,7 +10,7 @@ from minigrad.core.checks import as_sequence, repack, tuple_size, unpack
 from minigrad.core.module import Module
 from minigrad.core.parameter import Parameter, data_of
 from minigrad.core.printing import layer_error
-from minigrad.core.trees import Grads
+from minigrad.core.trees import Grads, flatten, unflatten
 from minigrad.errors import ConfigError, ShapeError
 from minigrad.nn.linear import Linear
 from minigrad.nn.masks import Mask, additive_mask
@@ -44,7 +44,7 @@ class AttentionTrace(NamedTuple):
     heads: HeadsTrace
     out_proj: Any
     tuple_size: int
-    places: tuple[Any, Any]  # the positions by which q and k were turned
+    rotary: list[Any]  # its traces for q and for k
 
 
 class MultiheadAttention(Module):
@@ -57,7 +57,9 @@ class MultiheadAttention(Module):
     key (B, S, kdim), value (B, S, vdim) and an `nn.Mask`. The output is y alone, (B, T, embed_dim).
 
     With `causal`, no query sees a later key; the last query stands at the last key. A query that sees no key at all
-    takes a mean of 0. `dropout` acts on the softmax. `rotary` is True or a `RotaryPositions`, which turns q and k.
+    takes a mean of 0. `dropout` acts on the softmax. `rotary` turns q and k: it is True, a `RotaryPositions`, or
+    another layer that takes (heads, positions).
+
     With fewer `num_kv_heads`, neighbouring heads of queries share one of keys and values: grouped-query attention.
     """
 
@@ -72,7 +74,7 @@ class MultiheadAttention(Module):
         vdim: int | None = None,
         batch_first: bool = True,
         causal: bool = False,
-        rotary: bool | RotaryPositions = False,
+        rotary: bool | Module = False,
         num_kv_heads: int | None = None,
     ) -> None:
         check_batch_first(self, batch_first)
@@ -104,31 +106,37 @@ class MultiheadAttention(Module):
         self.out_proj.bias = zeros(embed_dim) if bias else None
 
     def forward(self, x: Any) -> Array:
-        return self.out_proj.forward(merge_heads(self._attend(*self._inputs(x), 0.0)[0].y))
+        return self.out_proj.forward(merge_heads(self._attend(*self._inputs(x), 0.0, None).y))
 
     def traced_forward(self, x: Any) -> tuple[Array, AttentionTrace]:
         inputs, mask = self._inputs(x)
-        heads, places = self._attend(inputs, mask, self.dropout if self.training else 0.0)
+        rotary: list[Any] = []
+        heads = self._attend(inputs, mask, self.dropout if self.training else 0.0, rotary)
         y, out_proj = self.out_proj.traced_forward(merge_heads(heads.y))
-        return y, AttentionTrace(inputs, heads, out_proj, tuple_size(x), places)
+        return y, AttentionTrace(inputs, heads, out_proj, tuple_size(x), rotary)
 
     def backprop(self, trace: AttentionTrace, dy: Array) -> tuple[Any, Grads]:
         dmerged: Any
         dmerged, out_grads = self.out_proj.backprop(trace.out_proj, dy)
         dq, dk, dv = grouped_attention_backward(split_heads(dmerged, self.num_heads), *trace.heads)
+        children = {"out_proj": out_grads}
         if self.rotary is not None:
-            dq, dk = (self.rotary._rotate(*each, backward=True) for each in zip((dq, dk), trace.places, strict=True))
+            dq, dk, children["rotary"] = _turn_backward(self.rotary, trace.rotary, dq, dk)
         dinputs, grads = self._project_backward(trace.inputs, dq, dk, dv)
-        return repack(trace.tuple_size, *dinputs), {**grads, "out_proj": out_grads} if out_grads else grads
+        return repack(trace.tuple_size, *dinputs), grads | {name: own for name, own in children.items() if own}
 
-    def _attend(self, inputs: tuple[Array, ...], mask: Any, dropout_p: float) -> tuple[HeadsTrace, tuple[Any, Any]]:
+    def _attend(self, inputs: tuple[Array, ...], mask: Any, dropout_p: float, traces: list[Any] | None) -> HeadsTrace:
+        """In training, the traces of `rotary` are appended to `traces`."""
         memory = self._memory(inputs, mask) if past.is_caching() else ()
         places = (None, None) if self.rotary is None else self._places(inputs, mask, memory)
-        q, k, v = self._project_cached(inputs, places, memory) if past.is_caching() else self._project(inputs, places)
+        if past.is_caching():
+            q, k, v = self._project_cached(inputs, places, memory, traces)
+        else:
+            q, k, v = self._project(inputs, places, traces)
         mask = additive_mask(self, mask, q, k.shape[2])
         settings = mask, self.causal, self.head_dim**-0.5, dropout_p, random.next_key() if dropout_p else 0
         y, logsumexp = grouped_attention(q, k, v, *settings)
-        return HeadsTrace(q, k, v, y, logsumexp, *settings), places
+        return HeadsTrace(q, k, v, y, logsumexp, *settings)
 
     def _places(self, inputs: tuple[Array, ...], mask: Any, memory: tuple[Array, ...]) -> tuple[Array, Array]:
         """The positions of the queries and of the new keys."""
@@ -139,7 +147,9 @@ class MultiheadAttention(Module):
         first_query = first_key + key.shape[1] - query.shape[1] if self.causal else start
         return positions(query, 1, first_query), positions(key, 1, first_key)
 
-    def _project(self, inputs: tuple[Array, ...], places: tuple[Any, Any]) -> tuple[Array, Array, Array]:
+    def _project(
+        self, inputs: tuple[Array, ...], places: tuple[Any, Any], traces: list[Any] | None
+    ) -> tuple[Array, Array, Array]:
         """q, k and v by head, with q and k turned. Self-attention gets all three from one product, as views."""
         if len(inputs) == 1 and self.in_proj_weight is not None:
             heads, shared = self.num_heads, self._heads(1)
@@ -148,13 +158,19 @@ class MultiheadAttention(Module):
             q, k, v = qkv[:, :heads], qkv[:, heads : heads + shared], qkv[:, heads + shared :]
         else:
             q, k, v = (self._project_one(x, which) for which, x in enumerate(inputs))
-        return self._turned(q, places[0]), self._turned(k, places[1]), v
+        return self._turned(q, places[0], traces), self._turned(k, places[1], traces), v
 
     def _project_one(self, x: Array, which: int) -> Array:
         return split_heads(linear(x, *self._projection(which)), self._heads(which))
 
-    def _turned(self, x: Array, places: Any) -> Array:
-        return x if self.rotary is None else self.rotary._rotate(x, places)
+    def _turned(self, x: Array, places: Any, traces: list[Any] | None) -> Array:
+        if self.rotary is None:
+            return x
+        if traces is None:
+            return self.rotary.forward((x, places))
+        y, trace = self.rotary.traced_forward((x, places))
+        traces.append(trace)
+        return y
 
     def _project_backward(self, inputs: tuple[Array, ...], *dqkv: Array) -> tuple[tuple[Any, ...], Grads]:
         grads: Grads
@@ -179,17 +195,17 @@ class MultiheadAttention(Module):
         return memory
 
     def _project_cached(
-        self, inputs: tuple[Array, ...], places: tuple[Any, Any], memory: tuple[Array, ...]
+        self, inputs: tuple[Array, ...], places: tuple[Any, Any], memory: tuple[Array, ...], traces: list[Any] | None
     ) -> tuple[Array, Array, Array]:
         """`_project` behind a cache: self-attention appends its keys and values, and cross-attention reuses them."""
         if not memory:
-            q, k, v = self._project(inputs, places)
+            q, k, v = self._project(inputs, places, traces)
             return q, *past.append(self, k, v)
         old = past.recall(self)
         if old is not None and list(map(id, memory)) == list(map(id, old.memory)):
-            q, k, v = self._turned(self._project_one(inputs[0], 0), places[0]), old.keys, old.values
+            q, k, v = self._turned(self._project_one(inputs[0], 0), places[0], traces), old.keys, old.values
         else:
-            q, k, v = self._project(inputs, places)
+            q, k, v = self._project(inputs, places, traces)
         past.remember(past.Entry(self, k, v, memory))
         return q, k, v
 
@@ -228,10 +244,20 @@ class MultiheadAttention(Module):
             )
         return (query, key, value), mask
 
-    def _checked_rotary(self, rotary: bool | RotaryPositions) -> RotaryPositions | None:
+    def _checked_rotary(self, rotary: bool | Module) -> Module | None:
         if isinstance(rotary, bool):
             return RotaryPositions(self.head_dim) if rotary else None
-        if not isinstance(rotary, RotaryPositions) or rotary.head_dim != self.head_dim:
+        if not isinstance(rotary, Module) or getattr(rotary, "head_dim", self.head_dim) != self.head_dim:
             expected = f"True, False or RotaryPositions({self.head_dim})"
             raise ConfigError(f"MultiheadAttention needs rotary to be {expected}, not {rotary!r}.")
         return rotary
+
+
+def _turn_backward(rotary: Module, traces: list[Any], dq: Array, dk: Array) -> tuple[Array, Array, Grads]:
+    """The gradients of q and k before they were turned, and the sum of what `rotary` learns from both."""
+    (dq, _), q_grads = rotary.backprop(traces[0], dq)
+    (dk, _), k_grads = rotary.backprop(traces[1], dk)
+    grads = flatten(q_grads)
+    for path, grad in flatten(k_grads).items():
+        grads[path] = grads[path] + grad if path in grads else grad
+    return dq, dk, unflatten(grads)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from minigrad.autodiff.recording import has_gradient, pair
 from minigrad.backend.arrays import to_numpy
 from minigrad.core import past
 from minigrad.core.arguments import child_module, whole_number
 from minigrad.core.module import Module
-from minigrad.errors import ConfigError, ShapeError, StateError
+from minigrad.core.trees import map_leaves
+from minigrad.errors import ConfigError, ShapeError, StateError, UnsupportedError
 from minigrad.nn.cache_check import History, is_known_to_cache
 
 
@@ -49,6 +51,7 @@ class KVCache:
             raise StateError(past.OTHER_MODEL)
         if self.length:
             history = self._history and self._history.extended(model, x, y)
+            y = map_leaves(lambda leaf: _after_cache(leaf) if has_gradient(leaf) else leaf, y)
         else:
             history = History.of(x) if self.check and not is_known_to_cache(model) else None
         return y, self._with(self.length + tokens.shape[1], len(tokens), extension.entries, history)
@@ -76,3 +79,10 @@ class KVCache:
         cache = KVCache(check=self.check)
         vars(cache).update(length=length, _rows=rows, _entries=tuple(entries), _history=history)
         return cache
+
+
+def _refuse_gradient(*_: Any) -> NoReturn:
+    raise UnsupportedError("A KVCache is for inference: no gradient passes through it. Call the model itself.")
+
+
+_after_cache = pair(lambda y: y, _refuse_gradient, name="KVCache")

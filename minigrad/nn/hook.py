@@ -25,6 +25,7 @@ class Hook(Wrapper):
             if given is not None and (isinstance(given, Module) or not callable(given)):
                 raise InputTypeError(f"Hook needs {name} to be a function of three arguments, not {given!r}.")
         self.on_forward, self.on_backward = forward, backward
+        self.__overheard__ = forward is not None  # so a tape gives it Tensors, from which a loss may be computed
 
     def forward(self, x: Any) -> Any:
         return self._heard(self.on_forward, x, y := self.module.forward(x), y)

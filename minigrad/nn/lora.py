@@ -141,8 +141,10 @@ class AdaptedAttention(MultiheadAttention):
             if name in projections:
                 self.lora_A[name], self.lora_B[name] = _factors(self._projection(which)[0], rank)
 
-    def _project(self, inputs: tuple[Array, ...], places: tuple[Any, Any]) -> tuple[Array, Array, Array]:
-        return super()._project((inputs * 3)[:3], places)
+    def _project(
+        self, inputs: tuple[Array, ...], places: tuple[Any, Any], traces: list[Any] | None
+    ) -> tuple[Array, Array, Array]:
+        return super()._project((inputs * 3)[:3], places, traces)
 
     def _project_one(self, x: Array, which: int) -> Array:
         y, name = linear(x, *self._projection(which)), "qkv"[which]

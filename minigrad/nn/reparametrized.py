@@ -40,6 +40,8 @@ class Reparametrized(Wrapper):
         if list(parameters.values()).count(parameters[name]) > 1:
             raise ConfigError(f"{type(self).__name__} cannot take {name!r}, which is tied inside {heading(module)}.")
         self.name = name
+        if vars(self._v).pop("undrawn", False) and not self._v.data.any():  # the wrapper's own start depends on it
+            self._v.redraw(random.generator())
 
     def _weight(self, v: Array) -> tuple[Array, tuple[Array, ...]]:
         """w, and what its gradient needs."""

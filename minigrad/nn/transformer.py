@@ -15,7 +15,6 @@ from minigrad.nn.dropout import Dropout
 from minigrad.nn.linear import Linear
 from minigrad.nn.norm import LayerNorm
 from minigrad.nn.parts import as_gradient
-from minigrad.nn.positions import RotaryPositions
 from minigrad.nn.sequential import Sequential
 from minigrad.nn.wrapping import first_weight
 from minigrad.ops.linear import add
@@ -62,7 +61,7 @@ class TransformerLayer(Module):
         bias: bool = True,
         *,
         causal: bool = False,
-        rotary: bool | RotaryPositions = False,
+        rotary: bool | Module = False,
         num_kv_heads: int | None = None,
     ) -> None:
         check_batch_first(self, batch_first)
@@ -71,7 +70,8 @@ class TransformerLayer(Module):
         self.dim_feedforward = whole_number(self, "dim_feedforward", dim_feedforward)
         self.dropout = real_number(self, "dropout", dropout, 0, 1)
         self.layer_norm_eps = real_number(self, "layer_norm_eps", layer_norm_eps, least=0)
-        self.norm_first, self.bias, self.causal, self.rotary = bool(norm_first), bool(bias), bool(causal), bool(rotary)
+        self.norm_first, self.bias, self.causal = bool(norm_first), bool(bias), bool(causal)
+        self.rotary = rotary is not False
         self.self_attn = MultiheadAttention(
             d_model, nhead, dropout, bias, causal=causal, rotary=rotary, num_kv_heads=num_kv_heads
         )

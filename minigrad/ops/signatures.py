@@ -85,6 +85,8 @@ class Backward:
 
         parameters = _parameters(function)
         self._gradients = (signature.outputs or len(signature.returns)) if signature.returns else 1
+        if len(parameters) < 2 or parameters[1].name in sources:  # it takes the gradients of all outputs as one tuple
+            self._gradients = 1
         names = [parameter.name for parameter in parameters[self._gradients :]]
         by_name = all(parameter.kind != Parameter.VAR_POSITIONAL for parameter in parameters)
         by_name = by_name and all(name in sources for name in names)

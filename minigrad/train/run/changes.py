@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from minigrad.core.module import Module, members
+from minigrad.core.parameter import Parameter
 from minigrad.errors import ConfigError, StateError, UnsupportedError
 from minigrad.optim.average import MovingAverage
 from minigrad.optim.base import BaseOptimizer
@@ -44,7 +45,7 @@ class SettingChanges:
         notes, holders = [], self._all_holders()
         left_alone: tuple[str, ...] = ()
         for path, (old, new) in saved.items():
-            if path.startswith(left_alone):
+            if path.startswith(left_alone) or (old is None and path.endswith(".frozen") and path not in first):
                 continue
             if first.get(path) in (old, new) and self._set(holders, path, new):
                 first[path] = old
@@ -111,6 +112,9 @@ class SettingChanges:
     def _values(self) -> dict[str, str]:
         values = {path: _config(optimizer.schedule) for path, optimizer in self._optimizers()}
         for path, holder in self._all_holders().items():
+            if isinstance(holder, Parameter):
+                values[f"{path}.frozen"] = json.dumps(bool(holder.frozen))
+                continue
             if isinstance(holder, Module):
                 values[f"{path}.{_CLASS}"] = type(holder).__name__
             for name, value in vars(holder).items():
@@ -151,7 +155,7 @@ def _holders(path: str, item: Any) -> Iterator[tuple[str, Any]]:
         return
     for name, part in parts.items():
         if isinstance(item, Module):
-            wanted = isinstance(part, Module)
+            wanted = isinstance(part, Module | Parameter)
         else:
             wanted = isinstance(part[0] if isinstance(part, list | tuple) and part else part, _PARTS)
         if wanted:
