@@ -84,6 +84,9 @@ def test_a_stored_tensor_does_not_lose_its_gradient_in_silence():
         mg.grad(lambda model: model(x).sum() + model.aux)(Stores())
     with pytest.raises(UnsupportedError, match="stored and did not return"):
         mg.Learner(Reads(), losses.MSE(), optim.SGD()).step(x, x)
+    model = Stores()
+    with pytest.raises(UnsupportedError, match="stored and did not return"):
+        (model(mg.Tensor(x, requires_grad=True)).sum() + model.aux).backward()
     assert mg.grad(lambda model: model(x).sum())(Reads(F.stop_gradient))
 
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from minigrad.autodiff import modules
+from minigrad.autodiff import escapes, modules
 from minigrad.autodiff.graph import DIFFERENTIATED, FOLLOWED, LEAF, Node, accumulate, backpropagate, clock, value
 from minigrad.autodiff.opaque import Box, OpaqueTrace, cause_of, strictly
 from minigrad.autodiff.overrides import OVERRIDES
@@ -22,11 +21,6 @@ from minigrad.core.operand import Recorder, recorder
 from minigrad.core.parameter import Buffer, Owned, Parameter, operand, substituted
 from minigrad.core.trees import Grads, flatten, leaves, map_leaves, unflatten, with_leaves
 from minigrad.errors import ShapeError, StateError, UnsupportedError
-
-# How many calls of modules on arrays lie around the running code. A tape that starts in there is cut off from the tapes
-# outside, so its variables carry a bit for that depth in their `sources`, by which a Tensor that escapes is known.
-_depth = ContextVar("depth", default=0)
-_DEPTH_BIT = 1 << 8
 
 
 class Tape:
@@ -45,7 +39,7 @@ class Tape:
         self.transparent: Container[type] = (
             TRANSPARENT if self.outer is None else getattr(self.outer, "transparent", ())
         )
-        self.start, self.depth = next(clock), _depth.get()
+        self.start, self.depth = next(clock), escapes.depth.get()
         self.tensors: dict[Any, Tensor] = {}  # by parameter
         self.running: Module | None = None  # the module whose own code runs on this tape
         self.called = False  # whether any module has been called on it
@@ -54,8 +48,7 @@ class Tape:
         """A Tensor for `x` that belongs to this tape alone."""
         tensor = variable(x)
         self.nested |= tensor.node is not None
-        if self.depth:
-            tensor.sources |= _DEPTH_BIT << self.depth
+        tensor.sources |= escapes.bit_of(self.depth)
         return tensor
 
     def operand(self, owned: Owned) -> Any:
@@ -70,11 +63,8 @@ class Tape:
         """Walk back from `y`. The gradients are arrays, or Tensors if they may be differentiated in turn."""
         pairs = zip(leaves(y), spread(dy, y), strict=True)
         seeds = [(leaf, operand(grad)) for leaf, grad in pairs if isinstance(leaf, Tensor) and grad is not None]
-        if not self.nested and sources_of([leaf for leaf, _ in seeds]) >= _DEPTH_BIT << self.depth + 1:
-            raise UnsupportedError(
-                "The result uses a Tensor that a module's `call` stored and did not return, such as `self.aux_loss`. "
-                "Its gradient would be lost. Return it, as in `return y, aux_loss`, or store F.stop_gradient of it."
-            )
+        if not self.nested:
+            escapes.refuse_escaped(sources_of([leaf for leaf, _ in seeds]), self.depth)
         create_graph, linear = self.is_differentiated(y), bool(sources_of([grad for _, grad in seeds]))
         if create_graph or linear:
             tape = recorder.get() or Tape(training=False, watched=())
@@ -195,11 +185,11 @@ class ModuleNode(Composite):
                 x = map_leaves(private, self.x)
                 self.y, self.trace = modules.trace_forward(self.tape, self.maker, traced_forward, x, self.snapshot)
             else:
-                depth = _depth.set(self.tape.depth + 1)
+                depth = escapes.depth.set(self.tape.depth + 1)
                 try:
                     self.y, self.trace = run_on(None, traced_forward, map_leaves(value, self.x))
                 finally:
-                    _depth.reset(depth)
+                    escapes.depth.reset(depth)
         # A mask or other constant that the module only hands on stays a constant.
         constants = [arg for arg in self.args if not isinstance(arg, Tensor)] if isinstance(self.x, tuple) else []
         y = self.results(self.sources, constants)

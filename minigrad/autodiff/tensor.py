@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autodiff import escapes
 from minigrad.autodiff.counterparts import advice
 from minigrad.autodiff.graph import DIFFERENTIATED, FOLLOWED, LEAF, Node, accumulate, as_array, backpropagate, strict
 from minigrad.autodiff.overrides import OVERRIDES, run_override
@@ -115,6 +116,7 @@ class Tensor(Operand):
             raise ShapeError(f"`backward()` needs one number, but got shape {self.shape}. Sum it, or pass `dy`.")
         if dy is None and self.dtype.kind == "c":
             raise InputTypeError("`backward()` needs a real number, not a complex one. Take its `real` or its `abs`.")
+        escapes.refuse_escaped(self.sources, escapes.depth.get())
         seed = xp(self.data).ones_like(self.data) if dy is None else dy
         free = not (retain_graph or retain_grads or create_graph)
         found = backpropagate([(self, seed)], None, create_graph=create_graph, free=free, between=retain_grads)
