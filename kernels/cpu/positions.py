@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from .layout import checked, dense, expect, replaces_op
+from .runtime.capture import on_host
 from .runtime.launch import Task, kernel, share, tasks_for
 from .runtime.memory import INT64, Array, empty
 from .runtime.pointers import Floats
@@ -17,6 +18,10 @@ def _waves(places: bytes, size: int, base: float) -> Array:
     """For each position, the sines and then the cosines."""
     angles = np.frombuffer(places, INT64)[:, None] * base ** (-np.arange(0, size, 2) / size)
     return np.concatenate([np.sin(angles), np.cos(angles)], 1, dtype=np.float32)
+
+
+def _copy_waves(waves: Array, places: Array, base: float) -> None:
+    waves[...] = _waves(places.tobytes(), waves.shape[1], base)
 
 
 @kernel
@@ -39,6 +44,6 @@ def rotate(x: Array, places: Array, base: float, interleaved: bool) -> Array:
     batch, heads, length, size = x.shape
     expect(checked(places, None, INT64).shape in ((length,), (batch, length)))
     by_token, y = dense(x.swapaxes(1, 2)), empty((batch, length, heads, size))
-    waves = _waves(places.tobytes(), size, base)
+    on_host(_copy_waves, waves := empty((places.size, size)), places, base)
     _rotate(tasks_for(x.size), by_token, waves, y, batch * length, places.size, heads, size // 2)
     return y.swapaxes(1, 2)

@@ -173,8 +173,8 @@ class Tensor(Operand):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if self.sources & FOLLOWED:
             raise UnsupportedError(
-                "It makes a plain array of a value that depends on the input, or indexes a plain array with one. "
-                "Keep such a table in a Buffer, or use functional.embedding."
+                "It makes a plain array of a value that depends on the input, or fills or indexes one with it. "
+                "Make an array to fill with np.zeros_like(x), and keep a table to index in a Buffer."
             )
         if self.sources:
             raise UnsupportedError(f"A Tensor cannot become a plain array: its gradient would be lost. {advice()}")
@@ -200,7 +200,7 @@ class Tensor(Operand):
         return bool(self._read())
 
     def __format__(self, spec: str) -> str:
-        return format(self.data, spec) if spec else repr(self)
+        return format(self._read(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         origin = f", op={self.op!r}" if self.node else ", requires_grad=True" if self.sources else ""

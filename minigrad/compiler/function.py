@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.recording import is_foreign
-from minigrad.backend import replay
-from minigrad.backend.replay import Stale
+from minigrad.backend.replay import Declined, Stale
 from minigrad.compiler.replayer import Recording, Replayer, is_among, record
 from minigrad.compiler.source import SPELLED_OUT, write_source
 from minigrad.core.operand import recorder
@@ -48,7 +47,7 @@ class Compiled:
             if recording.plan is not None:
                 results = recording.plan.run(*arrays, *recording.data)
                 return results[0] if recording.tree == 0 else with_leaves(recording.tree, results)
-        except (Stale, replay.Declined):
+        except (Stale, Declined):
             recording = Recording(None)
         finally:
             self._lock.release()

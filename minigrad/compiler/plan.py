@@ -41,16 +41,19 @@ class Plan:
         self.in_double_precision = program.in_double_precision
         self.has_residents = arena is not None
         self.launches = 0  # and other calls, in one run
+        self.gives_way = False  # whether any error is `Stale`, since the function may have an `except` for it
         self.run: Callable[..., Sequence[Any]] = self._first_run
 
     def _first_run(self, *arrays: Any) -> Sequence[Any]:
         writer, stream = _Writer(self._program, self._arena), random.get_state()
         try:
             results = writer.write(arrays, self._resident)
-        except BaseException:
+        except BaseException as error:
             random.set_state(stream)
+            if self.gives_way and isinstance(error, Exception):
+                raise Stale from error
             raise
-        self.run, self.launches = writer.function(), writer.calls
+        self.run, self.launches = writer.function(self.gives_way), writer.calls
         return results
 
 
@@ -94,8 +97,10 @@ class _Writer:
         self.lines.append(f"return ({''.join(text + ', ' for text, _ in outputs)})")
         return [result for _, result in outputs]
 
-    def function(self) -> Callable[..., Any]:
+    def function(self, gives_way: bool) -> Callable[..., Any]:
         lines = self.lines
+        if gives_way:
+            lines = ["try:", *(f"    {line}" for line in lines), "except Exception:", "    raise Stale"]
         if self.program.draws:  # a run that is given up must not have moved the stream
             start, rewind = self._constant(random.get_state), self._constant(random.set_state)
             lines = [f"stream = {start}()", "try:", *(f"    {line}" for line in lines)]

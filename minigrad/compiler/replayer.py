@@ -1,6 +1,7 @@
 """The recordings of one function: which of them fits a call, and when to make another."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from operator import attrgetter, is_
 from typing import Any
@@ -11,7 +12,7 @@ from minigrad.backend import replay
 from minigrad.backend.arrays import ArrayProxy, on_gpu
 from minigrad.backend.choice import get_backend
 from minigrad.backend.replay import Stale
-from minigrad.compiler import elementwise
+from minigrad.compiler import branches, elementwise
 from minigrad.compiler.plan import Plan
 from minigrad.compiler.program import Program, Value, constant_key
 from minigrad.compiler.recording import Recorder
@@ -105,8 +106,9 @@ def record(
 
     try:
         watch = Watch(roots)
-        program = simplified(Recorder(opens).record(call, arrays, watch.owned))
-        _check_outputs(program)
+        with branches.tracing() if watch.tests_types else nullcontext({}) as visited:
+            program = Recorder(opens).record(call, arrays, watch.owned)
+        _check_outputs(program := simplified(program))
         changes, modules = watch.changes(), watch.modules
         watch = Watch(roots, frozenset(changes)) if changes else watch
         if changes.keys() & modules:
@@ -115,6 +117,12 @@ def record(
         suspect = watch.volatile or not all(changes.values())
         if suspect and not _same_program(program, simplified(Recorder(opens).record(call, arrays, watch.owned))):
             return None, watch, "It computes something else at each call. Draw random numbers from mg.random."
+        if watch.tests_types or any(isinstance(y, str) for y in program.outputs):
+            plain = branches.plain_call(
+                call, [x for x, chosen in zip(given, is_array, strict=True) if chosen], watch.owned, visited
+            )
+            if any(isinstance(y, bool | str) and y != z for y, z in zip(program.outputs, leaves(plain), strict=True)):
+                raise UnsupportedError("It returns a Tensor as text, or the answer to a test of its type.")
     except Exception as error:  # if the function itself is at fault, calling it will raise that again
         reason = str(error) if isinstance(error, MinigradError) else f"It does not run on Tensors: {error!r}."
         return None, watch if watch is not None and watch.unchanged() else None, reason
@@ -219,4 +227,5 @@ class Replayer:
             self._arena = self._arena or replay.new_arena()
             program = program if self.exact else elementwise.fused(program)
         plan = Plan(program, self._arena if on_cpu else None, self.resident(program.tree))
+        plan.gives_way = watch is not None and watch.tests_types
         return Recording(watch, "", plan, program.tree, owned, list(map(_data, owned)))

@@ -14,6 +14,7 @@ from minigrad.core.module import Module
 from minigrad.core.parameter import Owned
 from minigrad.core.trees import with_leaves
 from minigrad.errors import UnsupportedError
+from minigrad.ops import special
 from minigrad.ops.op import OPS
 
 # These are written as the NumPy that their references run. Larger ops, such as convolution, are imported.
@@ -62,7 +63,7 @@ class _Writer:
         self.imports: set[str] = set()
         self.constants: list[str] = []
         self.lines: list[str] = []
-        self._taken, self._counts, self._numbers = {"np", "mg", "next_key", *OPS}, Counter[str](), 0
+        self._taken, self._counts, self._numbers = {"np", "mg", "scipy", "next_key", *OPS}, Counter[str](), 0
         self._terms: dict[Any, tuple[str, int]] = {}  # by Value, or the id of a constant: text, and how it binds
         self._uses = Counter(arg for each in program.instructions for arg in each.inputs)
         self._uses.update(y for y in program.outputs if isinstance(y, Value))
@@ -193,6 +194,9 @@ class _Writer:
         if isinstance(x, dict) and hasattr(np, name):  # a question such as `isclose`, after its keyword arguments
             given = [*map(self._term, args[1:]), *(f"{key}={self._term(item)}" for key, item in x.items())]
             return f"np.{name}({', '.join(given)})", _ATOM
+        if vars(special.S).get(name) is op:
+            self.imports.add("import scipy.special")
+            return f"scipy.special.{name}({', '.join(map(self._term, args))})", _ATOM
         if not op.in_library:
             raise UnsupportedError(f"The op {name} cannot be written as source.")
         function = op.reference

@@ -4,10 +4,12 @@ From a function, this follows its closure, its defaults and the globals that it 
 and the attributes that any of the code names. It then holds everything that it found against what is there later.
 """
 
+import dis
 import functools
+import os
 import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence, MutableSet
 from itertools import chain, starmap
 from operator import getitem, is_
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -27,6 +29,8 @@ MOST_VALUES = 100_000
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic, type(None))
 _LIBRARIES = {*sys.stdlib_module_names, "minigrad", "numpy", "scipy", "cupy", "numba", "llvmlite"}
 _RANDOM = (np.random.Generator, np.random.RandomState, random.Random, Iterator)
+_TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr", "isscalar", "singledispatch", "__class__", "str", "repr"}
+_BY_TEXT = {"globals", "eval", "exec"}
 _END = object()
 
 
@@ -37,6 +41,7 @@ class Watch:
         self.owned: list[Owned] = []  # their arrays are no constants, but inputs
         self.modules: set[int] = set()  # the places that hold modules' attributes
         self.volatile = False  # whether it found state that it cannot see into, such as a random generator
+        self.tests_types = False  # whether the code may tell a Tensor from an array, or catch an error
         self._ignored = ignored
         self._containers: dict[Any, Any] = {}  # by place: what gives its items
         self._attributes: list[tuple[Any, str]] = []
@@ -90,6 +95,9 @@ class Watch:
                     unwatched.remove(name)
                     waiting += self._attribute(owner, name)
         self.volatile |= bool(names & {"random", "time", "datetime", "perf_counter", "randn", "rand", "urandom"})
+        self.tests_types |= bool(names & _TYPE_TESTS)
+        if names & {"environ", "getenv"}:
+            self._collection(os.environ)
 
     def _inside(self, x: Any, names: set[str], objects: list[tuple[Any, set[str]]]) -> Iterable[Any]:
         """Start to watch one object, and return what it leads to."""
@@ -107,8 +115,9 @@ class Watch:
             self.volatile = True
         elif isinstance(x, tuple | frozenset):
             return x
-        elif isinstance(x, list | set | dict):
-            return self._container(id(x), x.values() if isinstance(x, dict) else x)
+        elif isinstance(x, MutableSequence | MutableSet | Mapping) and not isinstance(x, Module):
+            objects.append((x, {*getattr(x, "__dict__", ())}))
+            return [type(x), *self._collection(x)]
         elif isinstance(x, CellType):
             return self._attribute(x, "cell_contents")
         elif isinstance(x, MethodType):
@@ -122,7 +131,7 @@ class Watch:
         elif isinstance(x, Op):
             return [x.reference, *(backward.function for backward in x.backwards)] if is_foreign(x) else ()
         elif isinstance(x, ModuleType | type):
-            if not _is_library(x.__name__ if isinstance(x, ModuleType) else x.__module__):
+            if not is_library(x.__name__ if isinstance(x, ModuleType) else x.__module__):
                 objects.append((x, set(vars(x))))
                 # The engine, and not the user's code, names a layer's methods.
                 methods = [item for item in vars(x).values() if isinstance(item, FunctionType)]
@@ -139,19 +148,31 @@ class Watch:
 
     def _inside_function(self, function: FunctionType, names: set[str]) -> list[Any]:
         found: list[Any] = [function.__defaults__, function.__kwdefaults__]
-        if _is_library(function.__globals__.get("__name__", "")):
+        if is_library(function.__globals__.get("__name__", "")):
             found += [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
         else:
             found += function.__closure__ or ()
-            own = set(_names_in(function.__code__))
+            codes = list(_nested(function.__code__))
+            own = {name for code in codes for name in code.co_names}
             names |= own
+            self.tests_types |= any(code.co_exceptiontable for code in codes) or _uses(codes, "MATCH_CLASS")
+            if any(_uses(codes, "LOAD_GLOBAL", name) for name in own & _BY_TEXT):
+                raise UnsupportedError("It calls `globals`, `eval` or `exec`, so what it reads cannot be watched.")
+            if _uses(codes, "IMPORT_NAME"):
+                package = function.__globals__.get("__package__")
+                found += [sys.modules.get(path) for name in own for path in (name, package, f"{package}.{name}")]
             for name in own & function.__globals__.keys():
                 if (id(function.__globals__), name) not in self._ignored:
                     self._globals.append((function.__globals__, name))
                     found.append(function.__globals__[name])
         return found
 
-    def _container(self, place: int, items: Any) -> list[Any]:
+    def _collection(self, x: Any) -> list[Any]:
+        if isinstance(x, Mapping):
+            return self._container((id(x), "keys"), x.keys()) + self._container(id(x), x.values())
+        return self._container(id(x), x)
+
+    def _container(self, place: Any, items: Any) -> list[Any]:
         if place in self._ignored:
             return []
         self._containers[place] = items
@@ -178,15 +199,22 @@ def _is_filled(cell: CellType) -> bool:
     return True
 
 
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARIES
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+            yield from _nested(inner)
+
+
+def _uses(codes: list[CodeType], operation: str, name: str | None = None) -> bool:
+    """Whether the bytecode has such an instruction."""
+    having = [code for code in codes if dis.opmap[operation] in code.co_code[::2]]
+    found = chain.from_iterable(map(dis.get_instructions, having))
+    return any(each.opname == operation and name in (None, each.argval) for each in found)
 
 
 def _same(old: Any, new: Any) -> bool:

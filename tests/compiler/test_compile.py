@@ -1,6 +1,9 @@
 """`mg.compile` gives what the function gives: with new data, after any change, and where it cannot replay."""
 
+import collections
 import copy
+import os
+import sys
 import threading
 import types
 import warnings
@@ -163,6 +166,58 @@ def test_what_a_function_closes_over_is_never_stale(backend, monkeypatch):
     assert_close(fast(X), f(X))
 
 
+def test_other_containers_the_environment_and_imports_are_never_stale(monkeypatch):
+    recent, weights, config = collections.deque([1.0], 2), {2: None}, types.ModuleType("my_config")
+    config.shift = 0.0
+    monkeypatch.setitem(sys.modules, "my_config", config)
+    monkeypatch.setenv("MY_SCALE", "1")
+
+    def f(x):
+        import my_config
+
+        return x * sum(recent) * float(os.environ["MY_SCALE"]) + sum(weights) + my_config.shift
+
+    fast = mg.compile(f)
+    for change in [
+        lambda: None,
+        lambda: recent.append(2.0),
+        lambda: weights.update({5: weights.pop(2)}),
+        lambda: monkeypatch.setenv("MY_SCALE", "3"),
+        lambda: setattr(config, "shift", 4.0),
+    ]:
+        change()
+        assert_close(fast(X), f(X))
+
+
+def test_an_error_in_a_replay_reaches_the_functions_except(backend):
+    fast = mg.compile(inverting)
+    for x in (X + 5, X + 6, X, X + 7):
+        assert_close(fast(mg.asarray(x)), inverting(x))
+
+
+def test_a_test_of_types_that_goes_the_same_way_is_replayed_and_moves_no_state(backend):
+    class Either(nn.Taped):
+        def __init__(self):
+            self.norm, self.dropout = nn.BatchNorm1d(3), nn.Dropout(0.5)
+
+        def call(self, x):
+            return self.dropout(self.norm(x[0] if isinstance(x, tuple) else x))
+
+    def run(wrap):
+        mg.seed(0)
+        model, x = Either(), mg.asarray(np.outer(X, X))
+        gradient = wrap(mg.grad(lambda model, x: (model(x) ** 3).sum()))
+        return [gradient(model, x + i) for i in range(3)], [each.data for each in model.buffers().values()]
+
+    assert_close(run(mg.compile), run(lambda f: f), 1e-3)
+
+
+def test_the_source_of_scipys_functions_runs():
+    special = pytest.importorskip("scipy.special")
+    gradient = mg.grad(lambda x: (special.erf(x) * special.gammaln(x * x)).sum())
+    assert_close(run_source(mg.compile(gradient), X), gradient(X))
+
+
 def test_data_stops_the_gradient_and_is_no_constant(backend):
     fast = mg.compile(mg.grad(lambda x: (x * x.data).sum()))
     for x in (X, 2 * X):
@@ -195,6 +250,33 @@ def writing(x):
     return x
 
 
+def swallowing(x):
+    try:
+        return x * float(x[0])
+    except Exception:
+        return x
+
+
+def inverting(x):
+    try:
+        return np.linalg.inv(np.diag(x - 1))
+    except np.linalg.LinAlgError:
+        return np.diag(x) * 0
+
+
+def matching(x):
+    match x:
+        case np.ndarray():
+            return x * 2
+    return x
+
+
+def filling(x):
+    y = np.zeros(3)
+    y[:] = x
+    return y
+
+
 @pytest.mark.parametrize(
     ("f", "reason"),
     [
@@ -206,6 +288,16 @@ def writing(x):
         (lambda x: mg.seed(1) or x * 2, "seeds"),
         (lambda x: types.SimpleNamespace(y=x), "returns a SimpleNamespace"),
         (writing, "writes|in place"),
+        (swallowing, "catches an error"),
+        (inverting, "catches an error"),
+        (lambda x: np.minimum(x, 3) if isinstance(x, np.ndarray) else x, "tells a Tensor from an array"),
+        (lambda x: x if np.isscalar(x.sum()) else -x, "tells a Tensor from an array"),
+        (lambda x: x if hasattr(x, "flags") and not hasattr(x, "grad") else -x, "tells a Tensor from an array"),
+        (matching, "tells a Tensor from an array"),
+        (lambda x: f"{x}", "as text"),
+        (lambda x: f"{x.sum():.2f}", "Python number"),
+        (lambda x: x * globals()["SCALE"], "cannot be watched"),
+        (filling, "zeros_like"),
     ],
 )
 def test_what_cannot_be_replayed_runs_as_written_with_one_note(f, reason):

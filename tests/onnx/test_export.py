@@ -95,7 +95,7 @@ def test_export_import_export(path, rng):
         (lambda x: x if x.sum() > 0 else -x, "`if`"),
         (lambda x: x / x.max().item(), "Python number"),
         (lambda x: x / np.max(x.data), "off the tape"),
-        (lambda x: np.eye(3)[x.argmax(1)], "indexes a plain array"),
+        (lambda x: np.eye(3)[x.argmax(1)], "fills or indexes one"),
         (lambda x: x[:, : x.argmax() % 2], "Python number|not on Tensors"),
         (lambda x: np.stack([row * 2 for row in x]), "other steps for a batch of 2 than for one of 3"),
         (lambda x: x[:, :1].squeeze(), "`squeeze`"),
