@@ -1,1 +1,1 @@
-"""Benchmarks beside PyTorch, JAX and ONNX Runtime. Run `python -m bench --help` in a checkout."""
+"""Benchmarks beside PyTorch, JAX and ONNX Runtime. Run `minigrad bench`, or `python -m bench --help` in a checkout."""

@@ -5,7 +5,8 @@ import importlib
 import sys
 
 import minigrad as mg
-from bench import footprint, timings
+
+from . import footprint, timings
 
 HELP = {
     "steps": "whole training steps of five models, beside PyTorch and JAX",
@@ -16,17 +17,17 @@ HELP = {
 }
 # These read their own arguments.
 APART = {
-    "generation": ("bench.generation", "tokens a second and memory of two language models, beside PyTorch"),
-    "large": ("bench.large", "steps of a ResNet and a transformer beside PyTorch, also with bfloat16 products"),
-    "first-run": ("bench.first_run", "a first command with an empty cache of kernels, beside another checkout"),
-    "gpu-report": ("bench.gpu_report", "the GPU tests and `steps` on this machine's card, as one file"),
-    "learner": ("bench.learner", "what `fit` adds to bare steps, and how it scales with the rows"),
-    "onnx": ("bench.onnx_inference", "inference of imported models, beside ONNX Runtime"),
+    "generation": (".generation", "tokens a second and memory of two language models, beside PyTorch"),
+    "large": (".large", "steps of a ResNet and a transformer beside PyTorch, also with bfloat16 products"),
+    "first-run": (".first_run", "a first command with an empty cache of kernels, beside another checkout"),
+    "gpu-report": (".gpu_report", "the GPU tests and `steps` on this machine's card, as one file"),
+    "learner": (".learner", "what `fit` adds to bare steps, and how it scales with the rows"),
+    "onnx": (".onnx_inference", "inference of imported models, beside ONNX Runtime"),
 }
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser("python -m bench", description="Set MINIGRAD_NUM_THREADS to use fewer cores.")
+    parser = argparse.ArgumentParser("minigrad bench", description="Set MINIGRAD_NUM_THREADS to use fewer cores.")
     suites = parser.add_subparsers(dest="suite", required=True)
     for suite, text in HELP.items():
         timings.add_arguments(suites.add_parser(suite, help=text, description=text), suite)
@@ -35,7 +36,7 @@ def main(argv: list[str]) -> int:
         suites.add_parser(suite, help=text)
     try:
         if argv and argv[0] in APART:
-            importlib.import_module(APART[argv[0]][0]).main(argv[1:])
+            importlib.import_module(APART[argv[0]][0], __package__).main(argv[1:])
         else:
             args = parser.parse_args(argv)
             (footprint if args.suite == "footprint" else timings).run(args)

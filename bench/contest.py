@@ -14,9 +14,12 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from bench.with_minigrad import starting_weights
 
-ROOT = Path(__file__).resolve().parent.parent
+from .with_minigrad import starting_weights
+
+_ABOVE = Path(__file__).resolve().parent.parent
+IN_CHECKOUT = (_ABOVE / "setup.cfg").is_file()  # otherwise this is minigrad/bench/ of an installed package
+ROOT = _ABOVE if IN_CHECKOUT else _ABOVE.parent  # the folder that holds minigrad/
 # The library and its variant behind each name.
 CONTESTANTS = {
     "numpy": ("minigrad", "numpy"),
@@ -40,6 +43,12 @@ class BenchError(mg.MinigradError):
     """A benchmark that cannot go on."""
 
 
+def require_checkout(suite: str, folder: str) -> None:
+    """Refuse a suite that needs files which are not installed."""
+    if not IN_CHECKOUT:
+        raise BenchError(f"`bench {suite}` reads {folder}/, which is not installed. Run it in a checkout of minigrad.")
+
+
 def environment() -> dict[str, str]:
     """For a contestant: this one, less the settings that hold OpenBLAS back or let CuPy round its products."""
     dropped = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "CUPY_TF32")
@@ -51,7 +60,8 @@ class Contestant:
 
     def __init__(self, name: str, root: Path = ROOT, **settings: str) -> None:
         self.name = name
-        command = [sys.executable, "-m", "bench.worker", *CONTESTANTS[name], str(mg.get_num_threads())]
+        worker = "minigrad.bench.worker" if root == ROOT else "bench.worker"
+        command = [sys.executable, "-m", worker, *CONTESTANTS[name], str(mg.get_num_threads())]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         self.process: Any = subprocess.Popen(command, cwd=root, env=environment() | settings, **pipes)
         self.absent: str | None = self._answer()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.hot_ops import normal
+from .hot_ops import normal
 
 
 class Program(NamedTuple):

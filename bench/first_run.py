@@ -9,13 +9,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.contest import ROOT, BenchError, environment
+from .contest import ROOT, BenchError, environment
 
 COMMAND = "train digits --model cnn --epochs 1"
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser("python -m bench first-run", description=__doc__)
+    parser = argparse.ArgumentParser("minigrad bench first-run", description=__doc__)
     parser.add_argument("--beside", type=Path, metavar="DIR", help="a checkout of another commit, timed in turn")
     parser.add_argument("--rounds", type=int, default=3, help="the median of so many is shown (default: 3)")
     args = parser.parse_args(argv)

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bench.contest import ROOT, BenchError, Contestant, environment, weights_file
-from bench.workloads import STEPS
+from .contest import ROOT, BenchError, Contestant, environment, weights_file
+from .workloads import STEPS
 
 _IMPORT = "import time; start = time.perf_counter(); import minigrad; print(time.perf_counter() - start)"
 _TRIES = 3

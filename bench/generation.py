@@ -4,8 +4,8 @@ import argparse
 import time
 from pathlib import Path
 
-from bench import report
-from bench.contest import SETTLE, BenchError, started
+from . import report
+from .contest import SETTLE, BenchError, require_checkout, started
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"]
 PROMPT = 32  # tokens
@@ -23,11 +23,12 @@ def _folder(name: str) -> str:
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser("python -m bench generation", description=__doc__)
+    parser = argparse.ArgumentParser("minigrad bench generation", description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help="names on the Hugging Face hub, or folders")
     parser.add_argument("--tokens", type=int, default=64, help=f"how many to write after a prompt of {PROMPT}")
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args(argv)
+    require_checkout("generation", "examples")
     if min(args.tokens, args.rounds) < 1:
         raise BenchError("--tokens and --rounds must be at least 1.")
 

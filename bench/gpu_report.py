@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.contest import ROOT, BenchError
+from .contest import ROOT, BenchError
 
 
 class Part(NamedTuple):
@@ -90,7 +90,7 @@ def write(path: Path, parts: Sequence[Part]) -> bool:
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser("python -m bench gpu-report", description=__doc__)
+    parser = argparse.ArgumentParser("minigrad bench gpu-report", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("gpu-report.txt"), metavar="FILE")
     path = parser.parse_args(argv).output
     if not write(path, PARTS):

@@ -3,17 +3,18 @@
 import argparse
 import sys
 
-from bench import report
-from bench.contest import BenchError, race, started
-from bench.workloads import LARGE
 from minigrad.backend.info import describe
+
+from . import report
+from .contest import BenchError, race, started
+from .workloads import LARGE
 
 FLOAT32, BFLOAT16 = ("cpu", "torch"), ("cpu-bfloat16", "torch-autocast")
 PRODUCT = 2048
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser("python -m bench large", description=__doc__)
+    parser = argparse.ArgumentParser("minigrad bench large", description=__doc__)
     parser.add_argument("names", nargs="*", default=list(LARGE), help=" or ".join(LARGE))
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args(argv)

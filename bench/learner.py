@@ -17,9 +17,10 @@ import h5py
 import numpy as np
 
 import minigrad as mg
-from bench.contest import ROOT, BenchError, environment
-from bench.workloads import STEPS
 from minigrad import data, losses, metrics, nn, optim
+
+from .contest import ROOT, BenchError, environment
+from .workloads import STEPS
 
 MLP = STEPS["mlp"]
 BATCH, FEATURES = MLP.shape
@@ -30,7 +31,7 @@ TABLE_COLUMNS = 10
 
 def main(argv: list[str]) -> int:
     parts = {"overhead": _overhead, "tiny": _tiny, "hdf5": _hdf5, "table": _table}
-    parser = argparse.ArgumentParser("python -m bench learner", description=__doc__)
+    parser = argparse.ArgumentParser("minigrad bench learner", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)} (default: all)")
     parser.add_argument("--rounds", type=int, default=15, help="of the part `overhead`")
     parser.add_argument("--beside", type=Path, metavar="DIR", help="a checkout of another commit, for the part `tiny`")

@@ -24,10 +24,11 @@ from rich.console import Console
 from rich.table import Table
 
 import minigrad as mg
-from bench.contest import SETTLE, BenchError
-from bench.report import machine
 from minigrad.backend.choice import resolve
 from minigrad.errors import import_extra
+
+from .contest import SETTLE, BenchError
+from .report import machine
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 PEER = "onnxruntime"
@@ -149,7 +150,7 @@ def race(name: str, path: str, processes: dict[str, Any], rounds: int, seconds: 
 
 
 def _arguments(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m bench onnx", description="Imported models beside ONNX Runtime.")
+    parser = argparse.ArgumentParser("minigrad bench onnx", description="Imported models beside ONNX Runtime.")
     parser.add_argument("names", nargs="*", help="only the cases whose names contain one of these")
     parser.add_argument("--backend", default="cpu", help="numpy, cpu, cuda or auto; the peer stays on the CPU")
     parser.add_argument("--rounds", type=int, default=3)

@@ -12,10 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 import minigrad as mg
-from bench.contest import CONTESTANTS, BenchError
 from minigrad.backend import cuda
 from minigrad.backend.info import describe
 from minigrad.errors import import_extra
+
+from .contest import CONTESTANTS, BenchError
 
 COLOURS = {"minigrad": "#0072B2", "torch": "#E69F00", "jax": "#009E73"}
 

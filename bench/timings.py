@@ -5,14 +5,15 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from bench import report
-from bench.contest import BenchError, race, started
-from bench.derivatives import DERIVATIVES
-from bench.functions import FUNCTIONS
-from bench.hot_ops import HOT_OPS
-from bench.workloads import STEPS, SWEEP
 from minigrad.backend.choice import resolve
 from minigrad.errors import import_extra
+
+from . import report
+from .contest import BenchError, race, started
+from .derivatives import DERIVATIVES
+from .functions import FUNCTIONS
+from .hot_ops import HOT_OPS
+from .workloads import STEPS, SWEEP
 
 # Each suite's cases, and its peers on a CPU.
 SUITES: dict[str, tuple[Collection[str], list[str]]] = {

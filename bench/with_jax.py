@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from bench.functions import FUNCTIONS, Library, arguments
-from bench.workloads import STEPS
+from .functions import FUNCTIONS, Library, arguments
+from .workloads import STEPS
 
 Weights = dict[str, Any]
 to_numpy = np.asarray

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from bench.derivatives import DERIVATIVES
-from bench.functions import FUNCTIONS, Library, arguments
-from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
-from bench.workloads import WORKLOADS
 from minigrad import losses, nn, optim
 from minigrad.autodiff import functional
 from minigrad.backend.cuda import synchronize
 from minigrad.core.trees import leaves, map_leaves
 from minigrad.ops.linear import linear
+
+from .derivatives import DERIVATIVES
+from .functions import FUNCTIONS, Library, arguments
+from .hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
+from .workloads import WORKLOADS
 
 NN = SimpleNamespace(**{name: getattr(nn, name) for name in nn.__all__}, functions=np)
 to_numpy = mg.to_numpy

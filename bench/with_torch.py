@@ -12,10 +12,10 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils._pytree import tree_leaves, tree_map
 
-from bench.derivatives import DERIVATIVES
-from bench.functions import FUNCTIONS, Library, arguments
-from bench.hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
-from bench.workloads import WORKLOADS
+from .derivatives import DERIVATIVES
+from .functions import FUNCTIONS, Library, arguments
+from .hot_ops import ADAM, CROSS_ENTROPY, HOT_OPS, normal
+from .workloads import WORKLOADS
 
 _settings = SimpleNamespace(device="cpu", compiled=False, autocast=False, layout=torch.channels_last)
 
@@ -135,7 +135,7 @@ def _autocast(function: Any) -> Any:
 
 
 def language_model(folder: Path) -> Callable[[list[int], int], list[int]]:
-    from bench.torch_language_models import LanguageModel  # it needs safetensors
+    from .torch_language_models import LanguageModel  # it needs safetensors
 
     return LanguageModel(folder).generate
 

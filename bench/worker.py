@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from bench.derivatives import DERIVATIVES
-from bench.functions import FUNCTIONS
-from bench.hot_ops import fingerprint
-from bench.workloads import WORKLOADS
+from .derivatives import DERIVATIVES
+from .functions import FUNCTIONS
+from .hot_ops import fingerprint
+from .workloads import WORKLOADS
 
 CHECKED_STEPS = 3  # the later losses show that the gradients and the update agree too
 LEAST_CALLS, MOST_CALLS = 5, 2000
@@ -23,7 +23,7 @@ LEAST_CALLS, MOST_CALLS = 5, 2000
 
 class Worker:
     def __init__(self, library: str, variant: str, threads: str) -> None:
-        self.library = importlib.import_module(f"bench.with_{library}")
+        self.library = importlib.import_module(f".with_{library}", __package__)
         self.library.configure(variant, int(threads))
         self.work: Callable[[], Any] = lambda: None
 
@@ -81,7 +81,7 @@ class Worker:
         return {name: 1024 * int(fields[key].split()[0]) for name, key in (("now", "VmRSS"), ("peak", "VmHWM"))}
 
     def peaks(self) -> dict[str, float]:
-        return importlib.import_module("bench.peak").measure()
+        return importlib.import_module(".peak", __package__).measure()
 
     def _times(self, seconds: float, least: int) -> list[float]:
         times: list[float] = []

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 ORDER = [
     "kernels", "errors", "backend", "ops", "records", "random", "init", "core", "trees",
     "autodiff", "nn", "compiler", "losses", "schedule", "optim", "checkpoint",
-    "data", "metrics", "train", "onnx", "viz", "timing", "course", "cli", "__main__",
+    "data", "metrics", "train", "onnx", "viz", "timing", "bench", "comparison", "course", "cli", "__main__",
 ]  # fmt: skip
 ACCELERATORS = {"numba", "llvmlite", "cupy", "cupyx"}
 PEERS = {"torch", "torchvision", "jax", "jaxlib", "optax", "onnxruntime", "onnxscript", "sklearn", "tensorflow"}

@@ -11,7 +11,7 @@ SETUP = configparser.ConfigParser()
 SETUP.read(ROOT / "setup.cfg", encoding="utf-8")
 FILES = [
     path.relative_to(ROOT)
-    for folder in ("minigrad", "kernels")
+    for folder in ("minigrad", "kernels", "bench")
     for path in (ROOT / folder).rglob("*.*")
     if "__pycache__" not in path.parts
 ]

@@ -26,6 +26,7 @@ COMMANDS = (
     "inspect",
     "import-onnx",
     "export-onnx",
+    "bench",
     "course",
     "grade",
     "info",
