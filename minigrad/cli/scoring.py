@@ -36,6 +36,20 @@ def score(model: Module, part: Part, target: dict[str, Any]) -> dict[str, float]
     return {**{measure.name: float(measure.compute()) for measure in measures}, "loss": total / part.rows}
 
 
+def baseline(train: Part, held_out: Part, target: dict[str, Any]) -> tuple[str, dict[str, float]]:
+    """What a model that ignores its input would best answer, in words, and its scores on the held-out part."""
+    if classes := target.get("classes"):
+        counts = [sum(np.bincount(y, minlength=len(classes)) for y in part.targets()) for part in (train, held_out)]
+        commonest = int(np.argmax(counts[0]))
+        return f"always {classes[commonest]!r}", {"accuracy": float(np.take(counts[1], commonest)) / held_out.rows}
+    mean = sum(y.sum(axis=0, dtype=np.float64) for y in train.targets()) / train.rows
+    measures = [metrics.MAE(), metrics.RMSE(), metrics.R2()]
+    for y in held_out.targets():
+        for measure in measures:
+            measure.update(unscale(target, np.broadcast_to(mean, y.shape)), unscale(target, y))
+    return "always the mean", {measure.name: float(measure.compute()) for measure in measures}
+
+
 def format_scores(scores: Mapping[str, float]) -> str:
     """`accuracy 98.33%, loss 0.0712`."""
     return ", ".join(f"{name} {value:{'.2%' if name == 'accuracy' else '.5g'}}" for name, value in scores.items())

@@ -17,10 +17,11 @@ from minigrad.backend.choice import get_backend
 from minigrad.cli import networks, run_directory, settings
 from minigrad.cli.datasets.problem import TrainingProblem, load_problem
 from minigrad.cli.options import print_json, print_notes
-from minigrad.cli.scoring import BATCH_SIZE, format_scores, loss_for, score
+from minigrad.cli.scoring import BATCH_SIZE, baseline, format_scores, loss_for, score
 from minigrad.data.augment import RandomFlip, RandomShift
 from minigrad.data.targets import output_count
 from minigrad.errors import ConfigError, ShapeError, StateError
+from minigrad.records.atomic import atomic_file
 from minigrad.train.distributed import default_group
 from minigrad.train.run import reader, replaced
 from minigrad.train.run.checkpoints import load_weights
@@ -56,11 +57,19 @@ class Setup(RunFiles):
 
     def on_end(self, progress: loop.Progress) -> None:
         if progress.rank == 0 and progress.directory and progress.status in ("finished", "stopped early"):
+            self._add_cells_to_mistakes(progress.directory)
             if self.finished and run_directory.load_finished(progress.directory, progress.model):
                 return
             if self.keeps_best:
                 load_weights(progress.directory, progress.model, "best")
             checkpoint.save(progress.directory / run_directory.WEIGHTS, progress.model)
+
+    def _add_cells_to_mistakes(self, directory: Path) -> None:
+        """The Learner saw a table only as encoded numbers, which tell a reader nothing."""
+        if self.problem.held_out_rows and (found := reader.read_mistakes(directory / reader.MISTAKES)):
+            found |= self.problem.held_out_rows.as_written(found["row"])
+            with atomic_file(directory / reader.MISTAKES) as file:
+                np.savez_compressed(file, **found)  # type: ignore[arg-type]
 
 
 def train(args: argparse.Namespace) -> None:
@@ -202,7 +211,9 @@ def _report(args: argparse.Namespace, setup: Setup, directory: Path, film: Film 
     problem = setup.problem
     scores = score(setup.network.model, problem.held_out, problem.target)
     chosen = "of the epoch with the lowest held-out loss" if setup.keeps_best else "of the last epoch"
-    print(f"Held out: {format_scores(scores)}.\nThe model {chosen} is in {directory}.")
+    answer, trivial = baseline(problem.train, problem.held_out, problem.target)
+    print(f"Held out: {format_scores(scores)}.\nBaseline, {answer}: {format_scores(trivial)}.")
+    print(f"The model {chosen} is in {directory}.")
     seconds = round(time.perf_counter() - started, 3)
     if film is not None:
         film.save(args.film)
@@ -210,4 +221,4 @@ def _report(args: argparse.Namespace, setup: Setup, directory: Path, film: Film 
     if args.json:
         epochs = sum(record["kind"] == "epoch" for record in reader.read_log(directory))
         facts = {"task": problem.target["task"], "epochs": epochs, "directory": str(directory)}
-        print_json({**scores, "seconds": seconds, "backend": get_backend(), **facts})
+        print_json({**scores, "baseline": trivial, "seconds": seconds, "backend": get_backend(), **facts})

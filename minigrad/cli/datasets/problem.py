@@ -1,9 +1,12 @@
 """From the user's data to a training problem: its two parts, and how inputs and targets are encoded."""
 
 import argparse
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from minigrad.cli.datasets import sources
 from minigrad.cli.datasets.sources import Arrays, Samples
@@ -19,6 +22,8 @@ from minigrad.errors import ConfigError, DataError
 
 ENCODED_NUMBERS = 2**27  # arrays up to this size are encoded once, larger ones batch by batch
 FEWEST_ROWS = 3
+TARGETS_AT_ONCE = 65_536
+LONGEST_CELL = 100  # characters
 
 
 class Part(NamedTuple):
@@ -26,6 +31,7 @@ class Part(NamedTuple):
 
     samples: Samples
     transform: Any = None
+    encode_targets: Any = None  # the part of that which concerns targets
 
     @property
     def rows(self) -> int:
@@ -33,6 +39,25 @@ class Part(NamedTuple):
 
     def loader(self, batch_size: int, shuffle: bool = False, **options: Any) -> Loader:
         return Loader(tuple(self.samples), batch_size, shuffle, transform=self.transform, **options)
+
+    def targets(self) -> Iterator[np.ndarray]:
+        """The encoded targets in pieces, without reading the inputs."""
+        for start in range(0, self.rows, TARGETS_AT_ONCE):
+            yield (self.encode_targets or np.asarray)(self.samples.y[start : start + TARGETS_AT_ONCE])
+
+
+class TableRows(NamedTuple):
+    """Where in a table some samples came from."""
+
+    columns: list[Column]  # those that the model reads
+    rows: np.ndarray
+
+    def as_written(self, samples: np.ndarray) -> dict[str, np.ndarray]:
+        """These samples' row numbers in the file, the columns' names, and the start of each cell's text."""
+        rows, columns = self.rows[samples], self.columns
+        cells = [[column.cells[column.codes[row]][:LONGEST_CELL] for column in columns] for row in rows]
+        names = np.array([column.name[:LONGEST_CELL] for column in columns])
+        return {"file_row": columns[0].rows[rows], "columns": names, "cells": np.array(cells, str)}
 
 
 class TrainingProblem(NamedTuple):
@@ -43,6 +68,7 @@ class TrainingProblem(NamedTuple):
     own_split: bool  # the held-out rows were drawn here, and are no test set that came with the data
     description: list[str]  # what was done to the data
     notes: list[str]  # what was assumed or left out
+    held_out_rows: TableRows | None = None  # if the data is a table
 
 
 def load_problem(args: argparse.Namespace) -> TrainingProblem:
@@ -77,7 +103,7 @@ def encoded(samples: Samples, inputs: dict[str, Any], target: dict[str, Any]) ->
     x, y = samples
     encode_x, encode_y = partial(array_encoding.encode_inputs, inputs), partial(array_encoding.encode_targets, target)
     if y is not None and not in_memory(y):
-        return Part(samples, lambda batch: (encode_x(batch[0]), encode_y(batch[1])))
+        return Part(samples, lambda batch: (encode_x(batch[0]), encode_y(batch[1])), encode_y)
     y = None if y is None else encode_y(y)
     if in_memory(x) and x.size <= ENCODED_NUMBERS:
         return Part(Samples(encode_x(x), y))
@@ -130,7 +156,10 @@ def _from_table(path: Path, args: argparse.Namespace) -> TrainingProblem:
     if args.no_header:  # a separator at the end of each line makes no column
         inputs["headerless_width"] = max(int(column.name) for column in table.sheet.columns if any(column.cells))
     parts = Part(Samples(x[train], y[train])), Part(Samples(x[held_out], y[held_out]))
-    return TrainingProblem(*parts, inputs, target, True, [*features.describe(fitted), _task(target, args)], table.notes)
+    used = {feature["name"] for feature in fitted}
+    origin = TableRows([column for column in columns if column.name in used], held_out)
+    description = [*features.describe(fitted), _task(target, args)]
+    return TrainingProblem(*parts, inputs, target, True, description, table.notes, origin)
 
 
 def _check_rows(data: str, rows: int) -> None:

@@ -84,7 +84,7 @@ def read_run(directory: PathLike) -> Run:
         [str(note["text"]) for note in records["note"]],
         step_files(folder / CHECKPOINTS),
         step_files(folder / SNAPSHOTS),
-        _read_mistakes(folder / MISTAKES),
+        read_mistakes(folder / MISTAKES),
     )
 
 
@@ -126,7 +126,8 @@ def _parse(line: bytes) -> dict[str, Any] | None:
     return map_leaves(lambda value: math.nan if value is None else value, record)
 
 
-def _read_mistakes(path: Path) -> dict[str, Array] | None:
+def read_mistakes(path: Path) -> dict[str, Array] | None:
+    """The arrays of that file, or None if it is missing or damaged."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             return dict(arrays)

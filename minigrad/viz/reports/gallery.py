@@ -42,6 +42,13 @@ def mistakes_section(run: Run) -> list[Html]:
     said = f"The {len(rows)} worst of {searched:,} validation samples (numbered from 0). {meaning}"
     if not rows:
         listed = [tag("p", f"None of the {searched:,} validation samples is wrong.")]
+    elif "cells" in found:
+        said = (
+            f"The {len(rows)} worst of {searched:,} held-out rows, numbered as a spreadsheet shows the file. {meaning}"
+        )
+        headings = ["Row", "True", "Predicted", measure, *found["columns"].tolist()]
+        facts = zip(found["file_row"].tolist(), true, predicted, errors, found["cells"].tolist(), strict=True)
+        listed = [tag("p", said, class_="note"), table(headings, ([*fact[:4], *fact[4]] for fact in facts))]
     elif inputs is not None and (images := _as_images(inputs)):
         cards = (
             tag(
