@@ -71,6 +71,7 @@ class Conv(Filters):
 
         y[o, i] = Σ weight[o, c, k] · x[c, j] + bias[o]         dx[c, j] = Σ weight[o, c, k] · dy[o, i]
                                                                 dweight[o, c, k] = Σ dy[o, i] · x[c, j]
+                                                                dbias[o] = Σ dy[o, i]
 
     `padding` is a number, "same" or "valid", or for each axis a number or a (before, after) pair.
     """

@@ -66,3 +66,10 @@ def test_pyplot_holds_the_latest_figures_and_no_others(runs, tmp_path):
     figures = [viz.curves([2, 1]) for _ in range(22)]
     assert set(map(pyplot.figure, pyplot.get_fignums())) == set(figures[-16:])
     figures[0].savefig(tmp_path / "closed.png")
+
+
+def test_explain_gives_every_gradient_and_aligns_them_in_cells():
+    model = nn.Sequential(nn.Sequential(nn.Conv1d(1, 2, 3)))
+    x, target = np.ones((4, 1, 5), np.float32), np.zeros((4, 2, 3), np.float32)
+    assert "| d0.bias" in str(mg.explain(model, x, target, losses.MSE(), depth=1))
+    assert ">dbias[o] = Σ dy[o, i]</td>" in mg.explain(model, x, target, losses.MSE())._repr_html_()

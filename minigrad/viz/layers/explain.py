@@ -1,9 +1,11 @@
 """`mg.explain`: one training step, layer by layer."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from html import escape
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,9 +70,9 @@ class Explanation:
     def _repr_html_(self) -> str:
         html = self._overview.html()
         for title, lines, flagged in self._blocks:
-            body = escape("\n".join(map(printable, lines)))
+            body = "".join(_html_table(list(rows)) for _, rows in groupby(lines, lambda line: line[:2] in ("| ", "! ")))
             state = " open" * (flagged or len(self._blocks) <= 8)
-            html += jupyter(f"<details{state}><summary>{escape(printable(title))}</summary><pre>{body}</pre></details>")
+            html += jupyter(f"<details{state}><summary>{escape(printable(title))}</summary>{body}</details>")
         return html
 
 
@@ -100,7 +102,7 @@ def explain(
         lines = outline(root, depth)
         shown = {visit: line for line in lines for visit in line.visits}
         visits = [visit for visit in root.descend() if visit in shown]
-        blocks = [_block(visit, flags[visit], kept) for visit in visits if not _is_bare(visit, shown[visit].opened)]
+        blocks = [_block(v, flags[v], kept, shown[v].opened) for v in visits if not _is_bare(v, shown[v].opened)]
         blocks.append(_loss_block(loss, target, values[0], root.dy))
         rows = [_overview_row(visit, shown[visit].depth, flags[visit]) for visit in visits]
 
@@ -111,6 +113,23 @@ def explain(
     ]
     overview = TextTable(headings, "<<<>>><", rows, [f"The loss is {values[0]:.4g}.", *_conclusions(found)])
     return Explanation(values[0], root.grads, layers, found, blocks, overview)
+
+
+def _html_table(lines: list[str]) -> str:
+    """Columns as cells. Spaces would not align them: a notebook wraps lines, and takes ᵀ and ‖ from other fonts."""
+    rows = []
+    for line in map(printable, lines):
+        is_fact = line.startswith("| ")
+        cells = (
+            re.split(r" {2,}| (?=std |from )", line[2:], maxsplit=4)
+            if is_fact
+            else re.split(r"(?<!,) {3,}", line, maxsplit=1)
+        )
+        style = f"text-align:left;padding:1px 12px;white-space:{'nowrap' if len(line) < 120 else 'normal'}"
+        spans = [1] * (len(cells) - 1) + [6 - len(cells)]
+        row = (f'<td colspan="{n}" style="{style}">{escape(cell)}</td>' for cell, n in zip(cells, spans, strict=True))
+        rows.append(f"<tr>{''.join(row)}</tr>")
+    return f'<table style="margin:4px 0 8px 16px;font-family:monospace;table-layout:auto">{"".join(rows)}</table>'
 
 
 def _is_bare(visit: Visit, opened: bool) -> bool:
@@ -125,11 +144,12 @@ def _equations(visit: Visit) -> str:
     return "\n".join(filter(None, [equations(visit.module), taped]))
 
 
-def _block(visit: Visit, flags: list[Flag], kept: dict[Visit, int]) -> _Entry:
+def _block(visit: Visit, flags: list[Flag], kept: dict[Visit, int], opened: bool) -> _Entry:
     facts = [*_facts("x", visit.x), *_facts("y", visit.y), ("trace", _trace(visit, kept))]
     if visit.ran_backward:
         facts += [*_facts("dy", visit.dy), *_facts("dx", visit.dx)]
-        inside = tuple(f"{child.path}.".removeprefix(f"{visit.path}.") for child in visit.children)
+        listed_below = [child for child in visit.children if opened and child.ran_backward]
+        inside = tuple(f"{child.path}.".removeprefix(f"{visit.path}.") for child in listed_below)
         for name, grad in flatten(visit.grads).items():
             facts += [] if name.startswith(inside) else _facts(f"d{name}", grad)
     else:
@@ -174,7 +194,7 @@ def _described(value: Any) -> str:
         return type(value).__name__
     if array.dtype.kind not in "biuf":
         return type(value).__name__
-    shape = f"{array.shape!s:<16}"
+    shape = f"{array.shape!s:<15} "
     if array.size <= MOST_VALUES:
         return f"{shape} {listed(array)}"
     if array.dtype.kind != "f":
