@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from minigrad.autodiff import Tensor, call_with, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
     from minigrad.autodiff.gradcheck import gradcheck
     from minigrad.checkpoint import load, save
+    from minigrad.comparison import compare
     from minigrad.compiler import compile
     from minigrad.timing import profile, timeit
     from minigrad.train import Learner, TrainOutput
@@ -30,7 +31,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Buffer", "GradientError", "Learner", "MinigradError", "Module", "Parameter", "Tensor", "TrainOutput", "asarray",
-    "autodiff", "call_with", "compile", "data", "errors", "explain", "flatten", "get_backend", "get_matmul_precision",
+    "autodiff", "call_with", "compare", "compile", "data", "errors", "explain", "flatten", "get_backend", "get_matmul_precision",
     "get_num_threads", "grad", "gradcheck", "hessian", "hvp", "inference", "init", "jacobian", "jvp", "load", "losses",
     "metrics", "nn", "onnx", "op", "optim", "profile", "random", "save", "schedule", "seed", "set_backend",
     "set_matmul_precision", "set_num_threads", "summary", "timeit", "to_numpy", "train", "undrawn", "unflatten",
@@ -44,6 +45,7 @@ _HOMES = {
     "compile": "compiler",
     **dict.fromkeys(["load", "save"], "checkpoint"),
     "gradcheck": "autodiff.gradcheck",
+    "compare": "comparison",
     **dict.fromkeys(["profile", "timeit"], "timing"),
     **dict.fromkeys(["Learner", "TrainOutput"], "train"),
     **dict.fromkeys(["explain", "summary"], "viz"),
