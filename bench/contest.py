@@ -26,7 +26,7 @@ CONTESTANTS = {
     "cpu": ("minigrad", "cpu"),
     "cpu-bfloat16": ("minigrad", "cpu-bfloat16"),
     "cuda": ("minigrad", "cuda"),
-    "beside": ("minigrad", "cpu"),  # in another checkout
+    "beside": ("minigrad", ""),  # in another checkout, on the first contestant's backend
     "torch": ("torch", "eager"),
     "torch-autocast": ("torch", "autocast"),
     "torch.compile": ("torch", "compiled"),
@@ -58,8 +58,8 @@ def environment() -> dict[str, str]:
 class Contestant:
     """A running `bench.worker`. `absent` says why it cannot take part, if so."""
 
-    def __init__(self, name: str, root: Path = ROOT, **settings: str) -> None:
-        self.name = name
+    def __init__(self, name: str, root: Path = ROOT, /, label: str = "", **settings: str) -> None:
+        self.name = label or name
         worker = "minigrad.bench.worker" if root == ROOT else "bench.worker"
         command = [sys.executable, "-m", worker, *CONTESTANTS[name], str(mg.get_num_threads())]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
@@ -88,9 +88,18 @@ def started(names: Sequence[str], notes: list[str], beside: Path | None = None) 
     """Those of the contestants that are installed. The others get a note."""
     with ExitStack() as stack:
         everyone = [stack.enter_context(Contestant(name)) for name in names]
-        everyone += [stack.enter_context(Contestant("beside", beside))] if beside else []
+        everyone += [stack.enter_context(Contestant(names[0], beside, "beside"))] if beside else []
         notes += [f"{each.name} was skipped: {each.absent}" for each in everyone if each.absent]
         yield [each for each in everyone if not each.absent]
+
+
+def cases_of(checkout: Path, suite: str) -> list[str]:
+    """The cases that another checkout has in a suite."""
+    code = f"import json; from bench.timings import SUITES; print(json.dumps(list(SUITES.get({suite!r}, [[]])[0])))"
+    done = subprocess.run([sys.executable, "-c", code], cwd=checkout, capture_output=True, text=True)
+    if done.returncode:
+        raise BenchError(f"The benchmarks of {checkout} do not start:\n{done.stderr}")
+    return json.loads(done.stdout)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .contest import ROOT, BenchError
+from .contest import ROOT, BenchError, require_checkout
 
 
 class Part(NamedTuple):
@@ -93,6 +93,7 @@ def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser("minigrad bench gpu-report", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("gpu-report.txt"), metavar="FILE")
     path = parser.parse_args(argv).output
+    require_checkout("gpu-report", "tests")
     if not write(path, PARTS):
         raise BenchError(f"Not every part passed. {path} says why, and is worth sending as it is.")
     print(f"Every part passed. Please send {path} to the project.")

@@ -9,7 +9,7 @@ from minigrad.backend.choice import resolve
 from minigrad.errors import import_extra
 
 from . import report
-from .contest import BenchError, race, started
+from .contest import BenchError, cases_of, race, started
 from .derivatives import DERIVATIVES
 from .functions import FUNCTIONS
 from .hot_ops import HOT_OPS
@@ -48,6 +48,11 @@ def run(args: argparse.Namespace) -> None:
     backends = [ours, *(name for name in ("cpu", "numpy") if args.suite == "ops" and name != ours)]
 
     results = report.Results(args.suite, ours, report.machine(ours))
+    if args.beside:
+        shared = cases_of(args.beside, args.suite)
+        results.notes += [f"{case} was skipped: {args.beside} lacks it" for case in cases if case not in shared]
+        if not (cases := [case for case in cases if case in shared]):
+            raise BenchError(f"{args.beside} has none of these cases of `{args.suite}`.")
     with started([*backends, *peers], results.notes, args.beside) as contestants:
         for case in cases:
             print(f"timing {case}", file=sys.stderr)

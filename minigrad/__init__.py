@@ -31,11 +31,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Buffer", "GradientError", "Learner", "MinigradError", "Module", "Parameter", "Tensor", "TrainOutput", "asarray",
-    "autodiff", "call_with", "compare", "compile", "data", "errors", "explain", "flatten", "get_backend", "get_matmul_precision",
-    "get_num_threads", "grad", "gradcheck", "hessian", "hvp", "inference", "init", "jacobian", "jvp", "load", "losses",
-    "metrics", "nn", "onnx", "op", "optim", "profile", "random", "save", "schedule", "seed", "set_backend",
-    "set_matmul_precision", "set_num_threads", "summary", "timeit", "to_numpy", "train", "undrawn", "unflatten",
-    "use_backend", "use_matmul_precision", "value_and_grad", "viz", "vjp", "vmap", "xp",
+    "autodiff", "call_with", "compare", "compile", "data", "errors", "explain", "flatten", "get_backend",
+    "get_matmul_precision", "get_num_threads", "grad", "gradcheck", "hessian", "hvp", "inference", "init", "jacobian",
+    "jvp", "load", "losses", "metrics", "nn", "onnx", "op", "optim", "profile", "random", "save", "schedule", "seed",
+    "set_backend", "set_matmul_precision", "set_num_threads", "summary", "timeit", "to_numpy", "train", "undrawn",
+    "unflatten", "use_backend", "use_matmul_precision", "value_and_grad", "viz", "vjp", "vmap", "xp",
 ]  # fmt: skip
 
 # These are imported at their first use, so that a program waits only for what it needs.

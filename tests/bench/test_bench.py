@@ -1,6 +1,7 @@
 """The benchmarks run and report. Nothing here depends on how long anything took."""
 
 import json
+import shutil
 
 import pytest
 
@@ -29,6 +30,37 @@ def test_an_op_gets_a_rate_and_an_absent_peer_a_note(monkeypatch, capsys):
     shown = capsys.readouterr().out
     assert "GB/s" in shown
     assert "torch was skipped" in shown
+
+
+def test_a_function_is_timed_with_its_first_call(capsys):
+    assert main(["functions", "rosenbrock", "--backend", "numpy", *BRIEFLY, "--peers"]) == 0
+    assert "the first call of rosenbrock" in capsys.readouterr().out
+
+
+def test_another_checkout_runs_its_own_code_on_the_cases_that_it_has(tmp_path, capsys):
+    shutil.copytree(contest.ROOT / "bench", tmp_path / "bench", ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in ("minigrad", "kernels"):
+        shutil.copytree(contest.ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.nb?", "*.npz"))
+    with (tmp_path / "bench" / "functions.py").open("a") as file:
+        file.write("del FUNCTIONS['pendulum']\n")
+    with (tmp_path / "minigrad" / "__init__.py").open("a") as file:
+        file.write(
+            "import atexit, pathlib\natexit.register(lambda: pathlib.Path('backend').write_text(get_backend()))\n"
+        )
+    options = ["--backend", "numpy", "--beside", str(tmp_path), *BRIEFLY, "--peers"]
+    assert main(["functions", "rosenbrock", "pendulum", *options]) == 0
+    shown = capsys.readouterr().out
+    assert "beside / numpy" in shown and "pendulum was skipped" in shown
+    assert (tmp_path / "backend").read_text() == "numpy"
+    assert main(["functions", "pendulum", *options]) == 2
+    assert "has none of these cases" in capsys.readouterr().err
+
+
+@pytest.mark.peers
+def test_the_peers_agree_on_a_function():
+    pytest.importorskip("jax")
+    with contest.started(["numpy", "torch", "jax"], []) as contestants:
+        assert contest.race("per_sample", contestants, 0, 0).keys() == {"numpy", "torch", "jax"}
 
 
 def test_contestants_that_disagree_are_not_timed():

@@ -39,4 +39,4 @@ def test_a_report_shows_the_rows_of_the_file(tmp_path, rng):
     assert found["cells"].tolist() == [rows[row - 2][1:3] for row in found["file_row"]]
     prices = found["target"][:, 0] * run.about["target_std"] + run.about["target_mean"]
     np.testing.assert_allclose(prices, [float(rows[row - 2][3]) for row in found["file_row"]], atol=1e-4)
-    assert ">town<" in page and "&lt;b&gt;1" in page and found["cells"][0, 0] in page
+    assert ">town<" in page and "<td>&lt;b&gt;" in page and found["cells"][0, 0] in page
