@@ -3,12 +3,21 @@
 import ctypes
 import math
 import mmap
+import sys
 
 import numpy as np
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 POISON = 0x7FC0BEEF  # a NaN, so that an element left unwritten shows
+PAGE_NOACCESS = 1
+_system = ctypes.WinDLL("kernel32") if sys.platform == "win32" else ctypes.CDLL(None)
+
+
+def forbid(address, size):
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        assert _system.VirtualProtect(*pages, PAGE_NOACCESS, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert _system.mprotect(*pages, 0) == 0
 
 
 def guarded_empty(shape, dtype=np.float32, at_end=True):
@@ -18,7 +27,7 @@ def guarded_empty(shape, dtype=np.float32, at_end=True):
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * fence), np.uint8)
     memory[fence : fence + inner].view(np.uint32)[:] = POISON
     for start in (0, fence + inner):
-        assert _libc.mprotect(memory.ctypes.data + start, fence, 0) == 0
+        forbid(memory.ctypes.data + start, fence)
     return np.ndarray(shape, dtype, memory, fence + inner - size if at_end else fence)
 
 

@@ -19,8 +19,6 @@ from tests.kernels.cpu.cases import CASES, reference
 from tests.kernels.cpu.draw import Draw
 from tests.kernels.cpu.guarded import guarded_copy, guarded_empty
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages need mprotect")
-
 
 def each_array(function, tree):
     if isinstance(tree, list):

@@ -43,7 +43,6 @@ def rounded(x):
     return np.ldexp(np.rint(fraction * 256) / 256, exponent)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="guard pages need mprotect")
 def test_the_emulated_instruction():
     output = python("-m", "pytest", "-qx", "-pno:cacheprovider", __file__, "-krounded", _MINIGRAD_EMULATE_BFLOAT16="1")
     assert "passed" in output and "skipped" not in output

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs Python for Windows under wine, with these arguments. The first call sets it up, on x86-64 Debian.
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+home=$PWD/.venv-windows
+
+if [[ ! $home/installed -nt setup.cfg ]]; then
+    require wine wine wine64
+    tools "$home" uv py-rattler
+    [[ -e $home/python/python.exe ]] || "$home/tools/bin/python" tests/platforms/fetch_python.py "$home/python"
+    rm -f "$home/python/DLLs/_wmi.pyd" # it calls a function that wine 8 lacks, and Python does without it
+    wheels "$home" --target "$home/python/Lib/site-packages" --python-version 3.12 --python-platform windows \
+        --extra onnx --extra viz --extra safetensors
+    touch "$home/installed"
+fi
+
+# NumPy needs Microsoft's own C runtime, which came with Python. Mono and Gecko are not needed.
+export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml="
+export WINEPREFIX=$home/wine WINEDEBUG=-all WINEPATH="Z:$home/python/Library/bin" PYTHONPATH="Z:$PWD"
+wine "$home/python/python.exe" "$@" </dev/null 2>&1 | cat
