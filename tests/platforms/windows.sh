@@ -10,7 +10,7 @@ if [[ ! $home/installed -nt setup.cfg ]]; then
     [[ -e $home/python/python.exe ]] || "$home/tools/bin/python" tests/platforms/fetch_python.py "$home/python"
     rm -f "$home/python/DLLs/_wmi.pyd" # it calls a function that wine 8 lacks, and Python does without it
     wheels "$home" --target "$home/python/Lib/site-packages" --python-version 3.12 --python-platform windows \
-        --extra onnx --extra viz --extra safetensors
+        --extra dev
     touch "$home/installed"
 fi
 
