@@ -11,6 +11,8 @@ from minigrad import errors, nn
 from minigrad.autodiff import functional as F
 from minigrad.onnx.exporter import probing
 from tests.onnx.exporting import Formula
+
+pytest.importorskip("onnxruntime")
 from tests.onnx.test_export_against_runtime import exported
 
 pytestmark = pytest.mark.peers

@@ -228,7 +228,6 @@ def test_a_link_stays_a_link_and_a_private_file_private(path):
     assert link.is_symlink() and path.read_bytes() == b"new" and stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
-@posix
 def test_a_dead_writers_leftover_is_removed_but_not_a_live_ones(tmp_path):
     (tmp_path / ".note.0123456789abcdef.tmp").write_bytes(b"half")
     with atomic_file(tmp_path / "note") as file:

@@ -20,7 +20,7 @@ from tests.train.problems import (
     untimed,
 )
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and locks")
+KILLED = 1 if sys.platform == "win32" else -signal.SIGKILL
 
 CHILD = """
 import signal, sys, time
@@ -55,7 +55,6 @@ def last_weights(directory):
     return model
 
 
-@posix_only
 @pytest.mark.parametrize("name", ["numpy", "cpu"])
 def test_sigkill_at_random_moments_changes_no_bit(tmp_path, rng, name):
     with mg.use_backend(name):
@@ -69,7 +68,7 @@ def test_sigkill_at_random_moments_changes_no_bit(tmp_path, rng, name):
         time.sleep(rng.uniform(0, 0.3))
         child.kill()
         status, _, errors = finish(child)
-        assert status in (0, -signal.SIGKILL), errors
+        assert status in (0, KILLED) and "Traceback" not in errors, errors
         kills += status != 0
     seed = 99 if train.read_run(tmp_path / "run").checkpoints else 0
     status, _, errors = finish(start_python("-c", CHILD, tmp_path / "run", seed, 0, backend=name))
@@ -79,7 +78,7 @@ def test_sigkill_at_random_moments_changes_no_bit(tmp_path, rng, name):
     assert not list((tmp_path / "run" / "checkpoints").glob(".*"))
 
 
-@posix_only
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_says_how_to_go_on_and_ends_the_program(tmp_path, number):
     child = start_python("-c", CHILD, tmp_path, 0, 1.0)
@@ -190,7 +189,6 @@ def test_another_programs_files_are_not_overwritten(tmp_path, name, resume):
     assert (tmp_path / name).read_text() == '{"theirs": 1}'
 
 
-@posix_only
 def test_two_runs_cannot_write_one_directory_at_once(tmp_path):
     def intrude(_):
         with pytest.raises(FileError, match="right now"):

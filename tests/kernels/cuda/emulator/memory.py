@@ -1,13 +1,13 @@
 """Arrays with a page on either side that may not be touched, so that a step past the end is a fault."""
 
-import ctypes
 import math
 import mmap
 
 import numpy as np
 
+from tests.kernels.cpu.guarded import forbid
+
 PAGE = mmap.PAGESIZE
-NO_ACCESS = 0
 
 
 def guarded(shape, dtype, at_start=False):
@@ -16,10 +16,6 @@ def guarded(shape, dtype, at_start=False):
     room = -(-size // PAGE) * PAGE
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE, flags=mmap.MAP_PRIVATE), np.uint8)
     for offset in (0, PAGE + room):
-        if _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(PAGE), NO_ACCESS):
-            raise OSError(ctypes.get_errno(), "mprotect failed")
+        forbid(memory.ctypes.data + offset, PAGE)
     start = PAGE if at_start else PAGE + room - size
     return memory[start : start + size].view(dtype).reshape(shape)
-
-
-_libc = ctypes.CDLL(None, use_errno=True)
