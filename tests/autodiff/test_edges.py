@@ -10,14 +10,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
-import torch._numpy as torch_numpy  # NumPy's functions, written with PyTorch's
 
 import minigrad as mg
 from tests.autodiff.calls import CALLS, TAPED, build, edges, function_of, helpers, without_domain
 from tests.autodiff.test_sweep import UNLIKE_NUMPY
 
 pytestmark = pytest.mark.peers
+torch = pytest.importorskip("torch")
+torch_numpy = pytest.importorskip("torch._numpy")  # NumPy's functions, written with PyTorch's
 
 FINITE = ["zeros", "some zeros", "ties", "huge"]
 _DELIBERATE = {
