@@ -5,7 +5,7 @@ ARGS ?=
 # The workers share the cores, so each has one thread. Tests of threads choose their own number.
 PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-peers test-gpu gpu-report lint docs clean
+.PHONY: demo test test-peers test-oldest test-windows test-arm test-gpu gpu-report lint docs clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/minigrad train digits
@@ -22,6 +22,31 @@ test: .venv-dev/installed
 # Parity with PyTorch, ONNX Runtime and scikit-learn.
 test-peers: .venv-peers/installed
 	$(call PYTEST,.venv-peers) -m peers $(ARGS)
+
+# What depends on the system most: kernels, threads, files, resuming and the README. ARGS takes the place of this choice.
+CPU = tests/kernels/cpu
+CHOSEN = $(CPU)/test_against_reference.py::test_kernel_matches_reference $(CPU)/test_threads.py tests/kernels/test_host.py \
+	tests/records/test_faults.py tests/records/test_fixtures.py tests/train/test_resume.py tests/train/test_logs.py \
+	tests/platforms
+# The other users of each library that has a lower bound.
+CHOSEN_oldest = $(CHOSEN) tests/data/test_tables.py tests/onnx/test_export.py tests/onnx/test_import_families.py \
+	tests/viz/test_pictures.py tests/viz/test_narrow_encodings.py tests/records/test_lean_loading.py
+# Emulation is ten times slower or more, above all in compiling.
+CHOSEN_arm = $(CPU)/test_against_reference.py $(CPU)/test_threads.py tests/records/test_fixtures.py \
+	tests/train/test_resume.py tests/platforms \
+	-k "small-24 and (linear or conv or softmax) or bit_for_bit and 3 or fixtures or resumes_exactly or readme"
+SERIAL = -m pytest -q -m "not peers"
+
+# Each lower bound of setup.cfg, exactly. Those releases have wheels for Python 3.11 and 3.12.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python $(SERIAL) $(or $(ARGS),$(CHOSEN_oldest))
+
+# These two need x86-64 Debian. They install wine or qemu with apt, and all else into .venv-windows or .venv-arm.
+test-windows:
+	PYTHON=$(PYTHON) tests/platforms/windows.sh $(SERIAL) $(or $(ARGS),$(CHOSEN))
+
+test-arm:
+	PYTHON=$(PYTHON) tests/platforms/arm.sh $(SERIAL) $(or $(ARGS),$(CHOSEN_arm))
 
 # A Python that has CuPy and the test tools already serves as it is, so this also works without a network.
 CUDA ?= cuda13
@@ -60,4 +85,11 @@ WITH_docs = [docs]
 .venv-%/installed: setup.cfg
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet --disable-pip-version-check --editable ".$(WITH_$*)"
+	touch $@
+
+.venv-oldest/installed: setup.cfg
+	$(PYTHON) -m venv .venv-oldest
+	sed -nE 's/^(.* )?([a-zA-Z0-9-]+)>=([0-9.]+).*/\2==\3/p' setup.cfg >.venv-oldest/bounds.txt
+	.venv-oldest/bin/python -m pip install --quiet --disable-pip-version-check --only-binary :all: -c .venv-oldest/bounds.txt \
+		--editable ".[images,onnx,safetensors,tensorboard,viz]" hypothesis ipykernel jupytext nbclient pytest scipy setuptools
 	touch $@

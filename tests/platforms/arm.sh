@@ -22,7 +22,8 @@ if [[ ! $home/installed -nt setup.cfg ]]; then
     [[ -e $home/root/lib ]] || ln -s usr/lib "$home/root/lib"
 
     version=$(readlink "$home/root/usr/bin/python3")
-    wheels "$home" --target "$home/site" --python-version "${version#python}" --python-platform aarch64-manylinux_2_28
+    wheels "$home" --target "$home/site" --python-version "${version#python}" --python-platform aarch64-manylinux_2_28 \
+        --extra onnx --extra viz hypothesis pytest
 
     # Python takes this script for its own program, so that the processes which it starts are emulated too.
     cat >"$home/root/usr/bin/python" <<SCRIPT

@@ -1,4 +1,4 @@
-# What the scripts beside this one share. Each keeps all that it downloads in a folder of its own, apart from wine and qemu.
+# What the scripts beside this one share. Each keeps what it downloads in a folder of its own, apart from Debian's packages.
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 PYTHON=${PYTHON:-python3}
 
@@ -18,6 +18,7 @@ tools() {
 
 # wheels FOLDER OPTIONS...: install what setup.cfg asks for on another system. pip would read its markers for this one.
 wheels() {
+    local index=${PIP_INDEX_URL:-$("$PYTHON" -m pip config get global.index-url 2>/dev/null)} # uv does not ask pip
     "$1/tools/bin/uv" pip install --quiet --python "$1/tools/bin/python" --only-binary numba,llvmlite,numpy,h5py,onnx \
-        --requirements setup.cfg "${@:2}" hypothesis pytest
+        ${index:+--default-index "$index"} --requirements setup.cfg "${@:2}"
 }

@@ -6,9 +6,13 @@ home=$PWD/.venv-windows
 
 if [[ ! $home/installed -nt setup.cfg ]]; then
     require wine wine wine64
+    require ld binutils
     tools "$home" uv py-rattler
     [[ -e $home/python/python.exe ]] || "$home/tools/bin/python" tests/platforms/fetch_python.py "$home/python"
     rm -f "$home/python/DLLs/_wmi.pyd" # it calls a function that wine 8 lacks, and Python does without it
+    # Wine 8 lacks the source of random bytes that Rust asks for, as in ruff and safetensors. This forwards to an older one.
+    echo "EXPORTS ProcessPrng = advapi32.SystemFunction036" >"$home/random.def"
+    ld -m i386pep --shared --entry 0 "$home/random.def" -o "$home/python/Library/bin/bcryptprimitives.dll"
     wheels "$home" --target "$home/python/Lib/site-packages" --python-version 3.12 --python-platform windows \
         --extra dev
     touch "$home/installed"
@@ -17,4 +21,5 @@ fi
 # NumPy needs Microsoft's own C runtime, which came with Python. Mono and Gecko are not needed.
 export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml="
 export WINEPREFIX=$home/wine WINEDEBUG=-all WINEPATH="Z:$home/python/Library/bin" PYTHONPATH="Z:$PWD"
+# Into a pipe, Python writes in the code page of Windows, which lacks most characters.
 wine "$home/python/python.exe" "$@" </dev/null 2>&1 | cat
