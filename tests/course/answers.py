@@ -19,6 +19,7 @@ WRONG = {
         (', "bias": dy_rows.sum(0)', "", "should have ['weight', 'bias']"),
         (" + self.bias.data, x", ", x", "Is the bias added?"),
         ("x @ self.weight.data.T", "x @ self.weight.data", "At engine.py, line"),
+        ("dy @ self.weight.data", "dy @ self.weight", "`self.weight` is a Parameter, whose array is its `.data`"),
     ],
     "sequential": [
         ("reversed(vars(self).items())", "vars(self).items()", "In which order"),
@@ -181,7 +182,11 @@ return grad"""
         "Tensor.__mul__": """
 def backward(grad):
     return [sum_to(grad * other.data, self.data.shape), sum_to(grad * self.data, other.data.shape)]
-return self.record(self.data * other.data, [self, other], backward)"""
+return self.record(self.data * other.data, [self, other], backward)""",
+        "Tensor.through": """
+from functools import partial
+y, trace = module.traced_forward(self.data)
+return self.record(y, (self, module), partial(module.backprop, trace))""",
     },
     "max_pool": {
         "MaxPool2d.traced_forward": "return windows(x, self.size, self.size).max((4, 5)), x",

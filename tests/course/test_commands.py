@@ -21,7 +21,7 @@ def contents(folder):
 
 def test_from_a_wheel_the_key_earns_full_marks_and_the_untouched_course_none(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    for folder in ("minigrad", "kernels"):
+    for folder in ("minigrad", "kernels", "bench"):
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, source)
@@ -96,8 +96,22 @@ def test_a_crash_or_an_endless_loop_costs_that_exercise_alone(tmp_path):
         assert row["status"] == status and words in row["message"], row
 
 
+def test_what_was_left_in_for_debugging_costs_no_mark(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")  # as on Windows
+    body = "print('∂y', dy)\nbreakpoint()\nreturn dy * trace, {}"
+    (tmp_path / "engine.py").write_text(replace_bodies(solution("engine.py"), {"ReLU.backprop": body}), "utf-8")
+    assert list(processes.grade(tmp_path, EXERCISES[:1], 20)) == [("passed", "")]
+
+
+@pytest.mark.parametrize(("pause", "seconds", "status"), [(1.5, 1.4, "passed"), (1000, 0.2, "stopped")])
+def test_the_limit_counts_processor_time_but_ends_an_endless_wait(pause, seconds, status, tmp_path):
+    (tmp_path / "engine.py").write_text(f"{solution('engine.py')}import time\ntime.sleep({pause})", "utf-8")
+    assert [mark.status for mark in processes.grade(tmp_path, EXERCISES[:1], seconds)] == [status]
+
+
 def test_a_worker_that_cannot_stop_itself_is_killed(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "GRACE_SECONDS", 1)
+    monkeypatch.setattr(processes, "WAIT_FACTOR", 1)
     never_yields = "import itertools\nsum(itertools.repeat(0))"  # a loop in C, during which no other thread runs
     (tmp_path / "engine.py").write_text(never_yields)
     assert list(processes.grade(tmp_path, EXERCISES[:1], 1)) == [("stopped", "It was still running after 1 s.")]

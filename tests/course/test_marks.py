@@ -24,7 +24,8 @@ def submit(tmp_path):
 
     def submit(name, source):
         for file in SOLUTIONS:
-            (tmp_path / file).write_text(source if file == BY_NAME[name].file else with_gaps(file), encoding="utf-8")
+            text = source if file == BY_NAME[name].file else with_gaps(file)
+            (tmp_path / file).write_bytes(text if isinstance(text, bytes) else text.encode())
         return mark(tmp_path, BY_NAME[name])
 
     yield submit
@@ -111,11 +112,37 @@ def test_a_syntax_error_costs_its_own_exercise(body, submit):
     assert submit("linear", source).status == "passed"
 
 
-def test_a_failure_outside_the_functions_says_so(submit):
-    for trial in ("print(1 / 0)", "print(", "exit()"):
-        status, message = submit("relu", f"{solution('engine.py')}{trial}\n")
-        assert status == "crashed" and "ends the import of engine.py" in message
+@pytest.mark.parametrize("trial", ["print(1 / 0)", "y = Linear(3, 4)(np.ones(3))", "for _ in 'ab':\n    exit()"])
+def test_a_trial_that_fails_between_the_definitions_costs_nothing(trial, submit):
+    source = rewritten("linear", {"Linear.traced_forward": "return x +"})
+    source = source.replace("class Applyer", f"{trial}\nclass Applyer")
+    source = source.replace("from collections", "from __future__ import annotations\nfrom collections")
+    assert submit("adam", source).status == "passed"
 
 
-def test_files_saved_on_windows_are_read(submit):
-    assert submit("relu", "\ufeff" + solution("engine.py").replace("\n", "\r\n")).status == "passed"
+@pytest.mark.parametrize("line", ["print(", "import not_installed"])
+def test_a_file_that_cannot_be_imported_says_so(line, submit):
+    status, message = submit("relu", f"{solution('engine.py')}{line}\n")
+    assert status == "crashed" and "engine.py, line" in message and "ends the import of engine.py" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "missing"),
+    [
+        ("relu", "class ReLU", "class Relu", "ReLU.traced_forward"),
+        ("sum_to", "def sum_to", "def sumto", "sum_to"),
+        ("adam", "    def move", "   def move", "Adam.move"),
+    ],
+)
+def test_a_missing_function_is_named_and_costs_its_own_exercise(name, old, new, missing, submit):
+    assert f"engine.py has no `{missing}`" in submit(name, edited(name, old, new)).message
+    assert submit("linear", edited(name, old, new)).status == "passed"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_files_saved_on_windows_are_read(encoding, submit):
+    def saved(source):
+        return source.replace("\n", "\r\n").encode(encoding, "replace")
+
+    assert submit("linear", saved(solution("engine.py"))).status == "passed"
+    assert submit("linear", saved(with_gaps("engine.py"))) == submit("linear", with_gaps("engine.py"))

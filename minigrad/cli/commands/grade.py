@@ -11,7 +11,7 @@ from minigrad.errors import ConfigError, MissingFileError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="a folder that `minigrad course` wrote, or its `assignments`")
     parser.add_argument("--only", nargs="+", metavar="N", help="mark only these assignments (2) or exercises (2.3)")
-    parser.add_argument("--timeout", type=positive, default=20, metavar="S", help="seconds per exercise (default: 20)")
+    parser.add_argument("--timeout", type=positive, default=20, metavar="S", help="CPU seconds each (default: 20)")
     add_json(parser)
 
 

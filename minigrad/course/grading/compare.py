@@ -37,11 +37,11 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     copies = [argument.copy() if isinstance(argument, np.ndarray) else argument for argument in arguments]
     result = function(*copies)
     for name, argument, copy in zip(inspect.signature(function).parameters, arguments, copies, strict=False):
-        require(
-            not isinstance(argument, np.ndarray) or np.array_equal(argument, copy, equal_nan=True),
-            f"`{function.__name__}` writes into `{name}`, which its caller may still need. "
-            "Look for `*=`, `-=` and the like, or an assignment to a slice, and make a new array instead.",
-        )
+        if isinstance(argument, np.ndarray) and not np.array_equal(argument, copy, equal_nan=True):
+            raise Wrong(
+                f"`{getattr(function, '__name__', 'backward')}` writes into `{name}`, which its caller may still need. "
+                "Look for `*=`, `-=` and the like, or an assignment to a slice, and make a new array instead."
+            )
     return result
 
 

@@ -4,7 +4,8 @@ The student's namespace keeps the student's functions of one exercise. Those of 
 solutions', so that one mistake costs one mark.
 """
 
-import importlib.util
+import ast
+import codecs
 import re
 import sys
 from pathlib import Path
@@ -34,12 +35,14 @@ def load_student(folder: Path, exercise: Exercise, key: SimpleNamespace) -> Simp
         try:
             module = _run(_compile(folder / name), name)
         except (Exception, SystemExit) as error:
-            error.add_note(f"That ends the import of {name}. Keep your own trials in another file.")
+            error.add_note(f"That ends the import of {name}.")
             raise
         for other in EXERCISES:
-            if other.file == name and other != exercise:
-                for function in other.functions:
+            for function in other.functions if other.file == name else ():
+                if other != exercise:
                     _solve(module, function, key)
+                elif not _defines(module, function):
+                    raise Wrong(f"{name} has no `{function}`. Is its name changed, or its indentation?")
         names |= vars(module)
     return SimpleNamespace(**names)
 
@@ -49,6 +52,11 @@ def _run(code: CodeType, file: str) -> ModuleType:
     module.__file__ = code.co_filename
     exec(code, vars(module))
     return module
+
+
+def _defines(module: ModuleType, function: str) -> bool:
+    class_name, _, name = function.rpartition(".")
+    return name in getattr(getattr(module, class_name, None) if class_name else module, "__dict__", ())
 
 
 def _solve(module: ModuleType, function: str, key: SimpleNamespace) -> None:
@@ -62,11 +70,13 @@ def _solve(module: ModuleType, function: str, key: SimpleNamespace) -> None:
 
 def _compile(path: Path) -> CodeType:
     """A function with a syntax error raises that error when it is called, and the rest of the file still works."""
-    lines = importlib.util.decode_source(path.read_bytes()).split("\n")
+    lines = re.split(r"\r\n?|\n", _decode(path.read_bytes()))
     replaced = set()
     while True:
         try:
-            return compile("\n".join(lines), str(path), "exec")
+            tree = ast.parse("\n".join(lines), str(path))
+            tree.body = list(map(_may_fail, tree.body))
+            return compile(ast.fix_missing_locations(tree), str(path), "exec")
         except SyntaxError as error:
             definitions = {i: match for i, line in enumerate(lines) if (match := DEFINITION.match(line))}
             start = max((i for i in definitions if i < _line_at_fault(error)), default=None)
@@ -78,6 +88,21 @@ def _compile(path: Path) -> CodeType:
             again = f"{type(error).__name__}({error.msg!r}, ({str(path)!r}, {error.lineno}, 0, ''))"
             lines[start:end] = [f"{indent}def {name}(*_, **__): raise {again}", *[""] * (end - start - 1)]
             replaced.add(start)
+
+
+def _decode(source: bytes) -> str:
+    """Editors on Windows may save in UTF-16, or in a code page, which spoils only comments and docstrings."""
+    wide = source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return source.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+
+
+def _may_fail(statement: ast.stmt) -> ast.stmt:
+    """A trial that a student left between the definitions costs no marks if it raises an exception."""
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom):
+        return statement
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
+        return statement  # a docstring, which alone may stand before `from __future__`
+    return ast.copy_location(ast.Try([statement], [ast.ExceptHandler(None, None, [ast.Pass()])], [], []), statement)
 
 
 def _line_at_fault(error: SyntaxError) -> int:

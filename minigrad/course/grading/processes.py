@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from minigrad.course.assignments.exercises import Exercise
 
+# The limit is on processor time, so that a busy machine changes no mark. Code that waits gets this many times as long.
+WAIT_FACTOR = 5
 # A worker ends itself at the time limit, and says where. It is killed if it cannot, this long after.
 GRACE_SECONDS = 10
 MOST_PROCESSES = 4
@@ -32,6 +34,8 @@ def _mark_in_a_process(folder: Path, exercise: Exercise, seconds: float) -> Mark
     # The same minigrad as here, and one thread each, since several run at once.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    # What a student left in for debugging neither fails nor waits: a print of any character, a breakpoint, a plot.
+    environment |= {"PYTHONIOENCODING": "utf-8", "PYTHONBREAKPOINT": "0", "MPLBACKEND": "agg"}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         result = Path(scratch) / "mark.json"
         arguments = [str(folder.resolve()), exercise.number, str(seconds), str(result)]
@@ -43,7 +47,7 @@ def _mark_in_a_process(folder: Path, exercise: Exercise, seconds: float) -> Mark
                 stderr=subprocess.DEVNULL,
                 cwd=scratch,
                 env=environment,
-                timeout=seconds + GRACE_SECONDS,
+                timeout=WAIT_FACTOR * seconds + GRACE_SECONDS,
             ).returncode
         except subprocess.TimeoutExpired:
             return Mark("stopped", f"It was still running after {seconds:g} s.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import threading
 import time
@@ -20,12 +21,13 @@ from minigrad.course.assignments.handout import GAP
 from minigrad.course.grading import engine_checks, network_checks
 from minigrad.course.grading.compare import Wrong
 from minigrad.course.grading.loading import load_key, load_student
-from minigrad.course.grading.processes import Mark
+from minigrad.course.grading.processes import WAIT_FACTOR, Mark
 
 CHECKS = vars(engine_checks) | vars(network_checks)
 LIBRARIES = {"minigrad", "torch", "jax", "tensorflow", "keras", "autograd", "scipy", "sklearn"}
 MOST_BYTES = 2**29
 LONGEST_ERROR = 300
+BARE_PARAMETER = re.compile(r"\bself\.(?:weight|bias|tokens|positions)\b(?!\.data)")
 
 
 def mark(folder: Path, exercise: Exercise) -> Mark:
@@ -50,7 +52,9 @@ def _describe(error: BaseException, frames: traceback.StackSummary, folder: Path
         return f"{type(error).__name__} at {Path(error.filename or '').name}, line {error.lineno}: {error.msg}."
     text = f"{type(error).__name__}: {str(error)[:LONGEST_ERROR].strip().rstrip('.')}".removesuffix(": ")
     if place := _place(frames, folder):
-        return f"At {place}: {text}."
+        line = next(frame.line for frame in reversed(frames) if Path(frame.filename).parent == folder)
+        bare = BARE_PARAMETER.search(line or "")
+        return f"At {place}: {text}." + (f" `{bare[0]}` is a Parameter, whose array is its `.data`." if bare else "")
     return f"What your code returned or defined could not be used: {text}."
 
 
@@ -92,10 +96,11 @@ def main(folder: Path, number: str, seconds: float, result: Path) -> NoReturn:
             os._exit(0)  # also if the student's code is still running
 
     def watchdog(main_thread: int) -> None:
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline and tracemalloc.get_traced_memory()[0] < MOST_BYTES:
+        cpu_deadline, deadline = time.process_time() + seconds, time.monotonic() + WAIT_FACTOR * seconds
+        late = False
+        while not late and tracemalloc.get_traced_memory()[0] < MOST_BYTES:
             time.sleep(0.02)
-        late = time.monotonic() >= deadline
+            late = time.process_time() > cpu_deadline or time.monotonic() > deadline
         what = f"was still running after {seconds:g} s" if late else f"took more than {MOST_BYTES >> 20} MB of memory"
         place = _place(traceback.extract_stack(sys._current_frames()[main_thread]), folder)
         finish(Mark("stopped", f"It {what}{place and ', at '}{place}. Is there a loop that never ends?"))
