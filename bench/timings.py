@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
             results.spread[case] = rounds[ours][len(rounds[ours]) // 2] / rounds[ours][0] - 1
             if args.suite == "functions":
                 first = ", ".join(f"{each.name} {1e3 * each.ask('first_call'):.0f} ms" for each in contestants)
-                results.notes.append(f"the first call of {case}, compiled anew in a warm process: {first}")
+                results.notes.append(f"the first call of {case}: {first}")
         if args.suite == "ops":
             _add_rates(results, contestants[ours == "numpy"].ask("peaks"))
     report.show(results, earlier)

@@ -35,7 +35,8 @@ class Worker:
             self.work = self.library.training_step(name, weights)
             return [self.work() for _ in range(steps)]
         if name in FUNCTIONS:
-            self.case, self.work = name, self.library.function(name)
+            self.work = self.library.function(name)
+            self.first = self.once()
             return [number for y in self.work() for number in fingerprint(self.library.to_numpy(y))]
         self.work = (self.library.derivative if name in DERIVATIVES else self.library.hot_op)(name, weights)
         return fingerprint(self.library.to_numpy(self.work()))
@@ -49,9 +50,8 @@ class Worker:
         return self.work()
 
     def first_call(self) -> float:
-        """The time of the first call of a fresh copy of the function that was prepared."""
-        self.work = self.library.function(self.case)
-        return self.once()
+        """The time that the prepared function's first call took."""
+        return self.first
 
     def once(self) -> float:
         """The time of one call."""

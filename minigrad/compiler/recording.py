@@ -250,7 +250,7 @@ def _guarding_data() -> Iterator[None]:
             slot.__set__(tensor, data)
 
         guarded = slot if isinstance(slot, property) else property(read, write, slot.__delete__)
-        Tensor.data = guarded  # type: ignore[misc]
+        Tensor.data = guarded  # type: ignore[misc, assignment]
         try:
             yield
         finally:

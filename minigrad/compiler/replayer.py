@@ -106,7 +106,7 @@ def record(
 
     try:
         watch = Watch(roots)
-        with branches.tracing() if watch.tests_types else nullcontext({}) as visited:
+        with branches.tracing() if watch.tests_types else nullcontext(branches.Visited()) as visited:
             program = Recorder(opens).record(call, arrays, watch.owned)
         _check_outputs(program := simplified(program))
         changes, modules = watch.changes(), watch.modules

@@ -159,7 +159,7 @@ class Watch:
             if any(_uses(codes, "LOAD_GLOBAL", name) for name in own & _BY_TEXT):
                 raise UnsupportedError("It calls `globals`, `eval` or `exec`, so what it reads cannot be watched.")
             if _uses(codes, "IMPORT_NAME"):
-                package = function.__globals__.get("__package__")
+                package = function.__globals__.get("__package__") or ""
                 found += [sys.modules.get(path) for name in own for path in (name, package, f"{package}.{name}")]
             for name in own & function.__globals__.keys():
                 if (id(function.__globals__), name) not in self._ignored:

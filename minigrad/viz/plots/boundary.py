@@ -67,8 +67,8 @@ def decision_boundary(
             _regions(axes, grid, scores[: SIDE**2].reshape(SIDE, SIDE, -1))
             for label, class_name in enumerate(names):
                 own = points[:MOST_DRAWN][labels[:MOST_DRAWN] == label]
-                look = {"color": colour(label), "marker": "os^D"[label % 4], "edgecolors": "white", "linewidths": 0.4}
-                axes.scatter(*own.T, s=16, label=escape_label(class_name, 20), zorder=3, **look)
+                look: dict[str, Any] = {"color": colour(label), "marker": "os^D"[label % 4], "edgecolors": "white"}
+                axes.scatter(own[:, 0], own[:, 1], 16, label=escape_label(class_name, 20), lw=0.4, zorder=3, **look)
             right = np.mean(scores[SIDE**2 :].argmax(axis=1) == labels)
             axes.set(title=f"{escape_label(name, 24)}: " * (name != "") + f"{right:.1%} right", xlabel=remark)
         figure.legend(handles=axes.get_legend_handles_labels()[0], loc="outside right center")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,12 +28,12 @@ def roofline(
             axes.plot(x, np.minimum(roof["flops"], x * roof["bytes"]) / 1e9, color=INK, ls=dash, label=label)
         for i, (name, points) in enumerate(lines.items()):
             _, intensities, rates = zip(*points, strict=True)
-            look = {"color": colour(i), "marker": "os^D"[i % 4], "lw": 0.8, "label": escape_label(name)}
-            axes.plot(intensities, np.array(rates) / 1e9, **look)
-            beside = {"textcoords": "offset points", "ha": "left" if i % 2 else "right", "va": "center", "fontsize": 7}
+            marker, label = "os^D"[i % 4], escape_label(name)
+            axes.plot(intensities, np.array(rates) / 1e9, color=colour(i), marker=marker, lw=0.8, label=label)
+            beside: dict[str, Any] = {"ha": "left" if i % 2 else "right", "va": "center", "fontsize": 7}
             for size, intensity, rate in points:
-                place = (intensity, rate / 1e9)
-                axes.annotate(escape_label(size), place, (6 if i % 2 else -6, 0), color=colour(i), **beside)
+                place, offset = (intensity, rate / 1e9), (6 if i % 2 else -6, 0)
+                axes.annotate(escape_label(size), place, offset, textcoords="offset points", color=colour(i), **beside)
         axes.set(title="Roofline", xlabel="FLOPs a byte", ylabel="GFLOP/s")
         axes.grid(True)
         label_powers(axes.xaxis)
