@@ -65,6 +65,7 @@ def test_bad_input_is_refused(tmp_path):
         assert result.status == 2 and words in result.err
     assert os.listdir(tmp_path) == ["assignments"]
     (tmp_path / "engine.py").touch()
+    assert "Give its folder" in attempt("grade", tmp_path / "engine.py").err
     assert "no assignment or exercise 1.9" in attempt("grade", tmp_path, "--only", "1", "1.9").err
 
 

@@ -120,10 +120,32 @@ def test_a_trial_that_fails_between_the_definitions_costs_nothing(trial, submit)
     assert submit("adam", source).status == "passed"
 
 
-@pytest.mark.parametrize("line", ["print(", "import not_installed"])
-def test_a_file_that_cannot_be_imported_says_so(line, submit):
-    status, message = submit("relu", f"{solution('engine.py')}{line}\n")
+@pytest.mark.parametrize(
+    ("line", "words", "below"),
+    [
+        ("return np.maximum(x, 0), x > 0", "'return' outside function", 0),
+        ("print(x)", "unexpected indent", 2),
+        ('        """to do', "unterminated triple-quoted string", 0),
+    ],
+)
+def test_a_syntax_error_that_python_notices_in_a_later_function_costs_its_own_exercise(line, words, below, submit):
+    source = rewritten("relu", {"ReLU.traced_forward": "y = x\nHERE", "sum_to": "def f(): pass\nreturn grad"})
+    number = source.splitlines().index("        HERE") + 1
+    source = source.replace("        HERE", line)
+    assert f"line {number + below}: {words}" in submit("relu", source).message
+    assert submit("linear", source).status == "passed"
+    assert submit("sum_to", source).status == "wrong"  # its inner function is not taken for a method
+
+
+def test_a_file_that_cannot_be_imported_says_so(submit):
+    status, message = submit("relu", f"{solution('engine.py')}print(\n")
     assert status == "crashed" and "engine.py, line" in message and "ends the import of engine.py" in message
+
+
+def test_a_missing_module_costs_only_the_exercise_that_uses_it(submit):
+    source = "import not_installed\n" + rewritten("relu", {"ReLU.backprop": "return not_installed.relu(dy)"})
+    assert "line 1: ModuleNotFoundError: No module named 'not_installed'" in submit("relu", source).message
+    assert submit("linear", source).status == "passed"
 
 
 @pytest.mark.parametrize(

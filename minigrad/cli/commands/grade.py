@@ -21,6 +21,8 @@ def run(args: argparse.Namespace) -> None:
     from minigrad.records.atomic import as_path
 
     given = as_path(args.folder)
+    if given.is_file():
+        raise MissingFileError(f"{given} is a file. Give its folder, and choose exercises with `--only`.")
     folder = next((path for path in (given, given / "assignments") if (path / "engine.py").is_file()), None)
     if folder is None:
         raise MissingFileError(f"{given} has no engine.py. `minigrad course DIR` writes the assignments.")

@@ -111,7 +111,8 @@ def stays_float32(name: str, got: Any) -> None:
         require(
             got.dtype == np.float32,
             f"`{name}` is {got.dtype} for float32 inputs, which is slower. Its values are right. `np.zeros` and the "
-            "like make float64 unless given a dtype, and so do `np.sqrt` of a plain number and an array of integers.",
+            "like make float64 unless given a dtype. So do an array of integers, and `np.power` or `np.sqrt` of a "
+            "plain number.",
         )
 
 

@@ -8,8 +8,10 @@ import ast
 import codecs
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
 
 from minigrad.course.assignments.exercises import EXERCISES, Exercise
 from minigrad.course.assignments.handout import solution
@@ -26,14 +28,17 @@ def load_key(file: str) -> SimpleNamespace:
     return SimpleNamespace(**names)
 
 
-def load_student(folder: Path, exercise: Exercise, key: SimpleNamespace) -> SimpleNamespace:
-    """All that the exercise's file and the engine define, with every other exercise solved."""
+def load_student(folder: Path, exercise: Exercise, key: SimpleNamespace, skipped: list[Any]) -> SimpleNamespace:
+    """All that the exercise's file and the engine define, with every other exercise solved.
+
+    The exceptions of statements outside the definitions are appended to `skipped`.
+    """
     names: dict[str, object] = {}
     for name in dict.fromkeys(["engine.py", exercise.file]):
         if not (folder / name).is_file():
             raise Wrong(f"There is no {name}. `minigrad course` writes the files that are missing.")
         try:
-            module = _run(_compile(folder / name), name)
+            module = _run(_compile(folder / name), name, __skipped__=skipped)
         except (Exception, SystemExit) as error:
             error.add_note(f"That ends the import of {name}.")
             raise
@@ -47,9 +52,9 @@ def load_student(folder: Path, exercise: Exercise, key: SimpleNamespace) -> Simp
     return SimpleNamespace(**names)
 
 
-def _run(code: CodeType, file: str) -> ModuleType:
+def _run(code: CodeType, file: str, **names: Any) -> ModuleType:
     module = sys.modules[file.removesuffix(".py")] = ModuleType(file.removesuffix(".py"))
-    module.__file__ = code.co_filename
+    vars(module).update(names, __file__=code.co_filename)
     exec(code, vars(module))
     return module
 
@@ -71,23 +76,42 @@ def _solve(module: ModuleType, function: str, key: SimpleNamespace) -> None:
 def _compile(path: Path) -> CodeType:
     """A function with a syntax error raises that error when it is called, and the rest of the file still works."""
     lines = re.split(r"\r\n?|\n", _decode(path.read_bytes()))
-    replaced = set()
-    while True:
-        try:
-            tree = ast.parse("\n".join(lines), str(path))
-            tree.body = list(map(_may_fail, tree.body))
-            return compile(ast.fix_missing_locations(tree), str(path), "exec")
-        except SyntaxError as error:
-            definitions = {i: match for i, line in enumerate(lines) if (match := DEFINITION.match(line))}
-            start = max((i for i in definitions if i < _line_at_fault(error)), default=None)
-            if start is None or start in replaced or not definitions[start][2]:
-                raise
-            indent, name = definitions[start].groups()
+    try:
+        compile("\n".join(lines), str(path), "exec")
+    except SyntaxError:  # Python may notice it far below the cause, so each function is compiled by itself
+        for start, end, indent, name in _functions(lines):
+            if error := _syntax_error(lines, start, end):
+                again = f"{type(error).__name__}({error.msg!r}, ({str(path)!r}, {error.lineno}, 0, ''))"
+                lines[start:end] = [f"{indent}def {name}(*_, **__): raise {again}", *[""] * (end - start - 1)]
+    tree = ast.parse("\n".join(lines), str(path))
+    tree.body = list(map(_may_fail, tree.body))
+    return compile(ast.fix_missing_locations(tree), str(path), "exec")
+
+
+def _functions(lines: list[str]) -> Iterator[tuple[int, int, str, str]]:
+    """The first line, the end, the indentation and the name of each function and method, found without parsing."""
+    definitions = {i: match for i, line in enumerate(lines) if (match := DEFINITION.match(line))}
+    in_class = False
+    for start, definition in definitions.items():
+        indent, name = definition.groups()
+        if not indent:
+            in_class = definition[0] == "class "
+        if name and (in_class or not indent):
             ends = (i for i, match in definitions.items() if i > start and len(match[1]) <= len(indent))
-            end = next(ends, len(lines))
-            again = f"{type(error).__name__}({error.msg!r}, ({str(path)!r}, {error.lineno}, 0, ''))"
-            lines[start:end] = [f"{indent}def {name}(*_, **__): raise {again}", *[""] * (end - start - 1)]
-            replaced.add(start)
+            yield start, next(ends, len(lines)), indent, name
+
+
+def _syntax_error(lines: list[str], start: int, end: int) -> SyntaxError | None:
+    """The error in one function, if any. A method must also leave its class open for the next."""
+    head = ["class _:"] if lines[start].startswith(" ") else []
+    source = "\n".join([*[""] * (start - len(head)), *head, *lines[start:end]])
+    try:
+        compile(source, "", "exec")
+        if end < len(lines) and lines[end].startswith(" "):
+            compile(f"{source}\n    pass", "", "exec")
+    except SyntaxError as error:
+        return error
+    return None
 
 
 def _decode(source: bytes) -> str:
@@ -97,15 +121,10 @@ def _decode(source: bytes) -> str:
 
 
 def _may_fail(statement: ast.stmt) -> ast.stmt:
-    """A trial that a student left between the definitions costs no marks if it raises an exception."""
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom):
+    """A trial or an import between the definitions is skipped if it raises an exception, and that is noted."""
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef) or getattr(statement, "module", None) == "__future__":
         return statement
     if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
         return statement  # a docstring, which alone may stand before `from __future__`
-    return ast.copy_location(ast.Try([statement], [ast.ExceptHandler(None, None, [ast.Pass()])], [], []), statement)
-
-
-def _line_at_fault(error: SyntaxError) -> int:
-    """Python reports a missing body, or a bracket that was left open, further down, and names the cause's line."""
-    earlier = re.search(r"on line (\d+)$", error.msg)
-    return int(earlier[1]) if earlier else error.lineno or 0
+    handler = ast.ExceptHandler(None, "__error__", ast.parse("__skipped__.append(__error__)").body)
+    return ast.copy_location(ast.Try([statement], [handler], [], []), statement)

@@ -27,14 +27,16 @@ CHECKS = vars(engine_checks) | vars(network_checks)
 LIBRARIES = {"minigrad", "torch", "jax", "tensorflow", "keras", "autograd", "scipy", "sklearn"}
 MOST_BYTES = 2**29
 LONGEST_ERROR = 300
+MOST_CAUSES = 3
 BARE_PARAMETER = re.compile(r"\bself\.(?:weight|bias|tokens|positions)\b(?!\.data)")
 
 
 def mark(folder: Path, exercise: Exercise) -> Mark:
     """Run an exercise's check in this process."""
     key = load_key(exercise.file)
+    skipped: list[BaseException] = []
     try:
-        student = load_student(folder, exercise, key)
+        student = load_student(folder, exercise, key, skipped)
         with _without_libraries(), np.errstate(all="ignore"):
             CHECKS[f"check_{exercise.name}"](student, key)
     except (Wrong, LibraryCall) as error:
@@ -43,6 +45,9 @@ def mark(folder: Path, exercise: Exercise) -> Mark:
         frames = traceback.extract_tb(error.__traceback__)
         if isinstance(error, NotImplementedError) and str(error).startswith(f"{GAP}: exercise {exercise.number} "):
             return Mark("unwritten", f"Fill in the gap at {_place(frames, folder)}. The task is in {exercise.task}.")
+        for cause in skipped[:MOST_CAUSES] if isinstance(error, NameError) else ():
+            reason = _describe(cause, traceback.extract_tb(cause.__traceback__), folder)
+            error.add_note(f"A statement outside the functions was skipped. {reason}")
         return Mark("crashed", " ".join([_describe(error, frames, folder), *getattr(error, "__notes__", ())]))
     return Mark("passed")
 
