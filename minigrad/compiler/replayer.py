@@ -30,6 +30,10 @@ _RESTLESS = (
     "Its shapes, or a Python value that it uses, keep changing. "
     "Pass a number that changes as an array, such as np.float32(rate)."
 )
+_MEMORY = (
+    "It changes a Python value or draws from a generator, so it computes something else at each call. "
+    "Keep state in a Buffer or pass it as an argument, and draw random numbers from mg.random."
+)
 
 _data, _SEQUENCES = attrgetter("data"), (tuple, list)
 
@@ -109,14 +113,13 @@ def record(
         with branches.tracing() if watch.tests_types else nullcontext(branches.Visited()) as visited:
             program = Recorder(opens).record(call, arrays, watch.owned)
         _check_outputs(program := simplified(program))
-        changes, modules = watch.changes(), watch.modules
-        watch = Watch(roots, frozenset(changes)) if changes else watch
-        if changes.keys() & modules:
-            return None, None, "It changes an attribute of a module."
-        # Its side effects happen no more. That is harmless only if the next call would have computed the same.
-        suspect = watch.volatile or not all(changes.values())
-        if suspect and not _same_program(program, simplified(Recorder(opens).record(call, arrays, watch.owned))):
-            return None, watch, "It computes something else at each call. Draw random numbers from mg.random."
+        if watch.has_memory():
+            watch.undo()
+            return None, None, _MEMORY
+        if watch.volatile:
+            watch.undo()
+            if not _same_program(program, simplified(Recorder(opens).record(call, arrays, watch.owned))):
+                raise UnsupportedError("It computes something else at each call.")
         if watch.tests_types or any(isinstance(y, str) for y in program.outputs):
             plain = branches.plain_call(
                 call, [x for x, chosen in zip(given, is_array, strict=True) if chosen], watch.owned, visited
@@ -125,8 +128,11 @@ def record(
                 raise UnsupportedError("It returns a Tensor as text, or the answer to a test of its type.")
     except Exception as error:  # if the function itself is at fault, calling it will raise that again
         reason = str(error) if isinstance(error, MinigradError) else f"It does not run on Tensors: {error!r}."
-        return None, watch if watch is not None and watch.unchanged() else None, reason
-    return program, watch, ""
+        if watch is not None and (watch.has_memory() or not watch.unchanged()):
+            watch.undo()
+            watch = None
+        return None, watch, reason
+    return program, Watch(roots, frozenset(logs)) if (logs := watch.changes()) else watch, ""
 
 
 def _check_outputs(program: Program) -> None:
@@ -171,6 +177,7 @@ class Replayer:
         self._recordings: dict[Any, list[Recording]] = {}  # by signature
         self._recent: dict[Recording, Any] = {}  # their signatures; the one that was used last comes last
         self._sightings: dict[Any, int] = {}  # of signatures that had no recording
+        self._remembering: set[Any] = set()  # the signatures whose last recording changed a Python value
         self._wasted = 0  # recordings since one has proved its worth
         self._last_key: Any = None
         self._last = Recording(None)
@@ -194,6 +201,8 @@ class Replayer:
         # Recording costs several calls. So the more of them were in vain, the more often a signature has to come.
         if len(self._sightings) > 64 * MOST_PLANS:
             self._sightings.clear()
+        if len(self._remembering) > 64 * MOST_PLANS:
+            self._remembering.clear()
         seen = self._sightings[key] = self._sightings.get(key, 0) + 1
         spare = 0 if self.exact else MOST_PLANS
         if not self.always and self._wasted >= spare and seen < 2 << min(self._wasted - spare, 8):
@@ -201,6 +210,10 @@ class Replayer:
         del self._sightings[key]
         self._wasted, self.made = self._wasted + 1, self.made + 1
         recording = self._prepare(args, kwargs)
+        if recording.reason is _MEMORY and key not in self._remembering:  # this call may only fill a cache
+            self._remembering.add(key)
+            return Recording(None)
+        self._remembering.discard(key)
         self._recordings.setdefault(key, []).insert(0, recording)
         self._recent[recording], self._last_key = key, None
         if len(self._recent) > MOST_PLANS:

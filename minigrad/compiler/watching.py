@@ -6,13 +6,14 @@ and the attributes that any of the code names. It then holds everything that it 
 
 import dis
 import functools
+import io
 import os
 import random
 import sys
 from collections.abc import Iterable, Iterator, Mapping, MutableSequence, MutableSet
-from itertools import chain, starmap
-from operator import getitem, is_
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from itertools import chain, pairwise, starmap
+from operator import attrgetter, getitem, is_
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ import numpy as np
 from minigrad.autodiff.recording import is_foreign
 from minigrad.autodiff.tensor import Tensor
 from minigrad.backend.arrays import on_gpu
+from minigrad.compiler import undoing
 from minigrad.core.module import Module
 from minigrad.core.parameter import Owned
 from minigrad.errors import UnsupportedError
@@ -28,7 +30,9 @@ from minigrad.ops.op import Op
 MOST_VALUES = 100_000
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic, type(None))
 _LIBRARIES = {*sys.stdlib_module_names, "minigrad", "numpy", "scipy", "cupy", "numba", "llvmlite"}
-_RANDOM = (np.random.Generator, np.random.RandomState, random.Random, Iterator)
+_RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
+_OPEN = ("minigrad.", "scipy.sparse.")  # their methods are not read, so all attributes of their objects are watched
+_ANY_ATTRIBUTE = {"getattr", "vars", "__dict__"}
 _TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr", "isscalar", "singledispatch", "__class__", "str", "repr"}
 _BY_TEXT = {"globals", "eval", "exec"}
 _END = object()
@@ -39,14 +43,16 @@ class Watch:
 
     def __init__(self, roots: Iterable[Any], ignored: frozenset[Any] = frozenset()) -> None:
         self.owned: list[Owned] = []  # their arrays are no constants, but inputs
-        self.modules: set[int] = set()  # the places that hold modules' attributes
-        self.volatile = False  # whether it found state that it cannot see into, such as a random generator
+        self.volatile = False  # whether it found state that it cannot see into, such as a clock
         self.tests_types = False  # whether the code may tell a Tensor from an array, or catch an error
         self._ignored = ignored
         self._containers: dict[Any, Any] = {}  # by place: what gives its items
         self._attributes: list[tuple[Any, str]] = []
         self._globals: list[tuple[dict[str, Any], str]] = []
         self._arrays: list[tuple[Any, Any]] = []
+        self._holders: dict[Any, tuple[Any, Any]] = {}  # by place: a container, and its contents for `undo`
+        self._generators: list[tuple[Any, Any]] = []
+        self._codes: list[CodeType] = []
         self._explore(list(roots))
         self._views = [*self._containers.values(), (_END,)]
         self._contents = list(chain.from_iterable(self._views))
@@ -72,6 +78,24 @@ class Watch:
         found |= {(id(owner), name): False for (owner, name), old, new in names if not _same(old, new)}
         return found | {id(array): False for array, copy in self._arrays if not _same_contents(array, copy)}
 
+    def has_memory(self) -> bool:
+        """Whether a call has changed something that the next one may read. Appending to a mere log does not count."""
+        changes = self.changes()
+        if not all(changes.values()) or any(starmap(undoing.has_drawn, self._generators)):
+            return True
+        return bool(changes) and _reads_what_it_appends_to(self._codes)
+
+    def undo(self) -> None:
+        """Put back all that has changed."""
+        changes = self.changes()
+        for place in changes.keys() & self._holders.keys():
+            undoing.refill(*self._holders[place])
+        for (owner, name), old in zip((*self._attributes, *self._globals), self._named, strict=True):
+            if (id(owner), name) in changes:
+                owner.update({name: old}) if type(owner) is dict else setattr(owner, name, old)
+        for generator, state in self._generators:
+            undoing.rewind(generator, state)
+
     def _read_names(self) -> list[Any]:
         try:
             return [*starmap(getattr, self._attributes), *starmap(getitem, self._globals)]
@@ -91,11 +115,15 @@ class Watch:
                 if len(waiting) + len(seen) > MOST_VALUES:
                     raise UnsupportedError(f"It can reach over {MOST_VALUES:,} Python values, too many to watch.")
             for owner, unwatched in objects:
-                for name in unwatched.copy() if names & {"getattr", "vars"} else unwatched & names:
+                for name in unwatched.copy() if names & _ANY_ATTRIBUTE else unwatched & names:
                     unwatched.remove(name)
                     waiting += self._attribute(owner, name)
         self.volatile |= bool(names & {"random", "time", "datetime", "perf_counter", "randn", "rand", "urandom"})
         self.tests_types |= bool(names & _TYPE_TESTS)
+        if "random" in names:
+            self._inside(np.random.random.__self__, names, objects)  # type: ignore[attr-defined]
+        if "next" in names and any(isinstance(x, Iterator) and not isinstance(x, io.IOBase) for x in seen.values()):
+            raise UnsupportedError("It takes items from an iterator, so it computes something else at each call.")
         if names & {"environ", "getenv"}:
             self._collection(os.environ)
 
@@ -107,12 +135,21 @@ class Watch:
         if isinstance(x, Tensor):
             if x.sources:
                 raise UnsupportedError("It uses a Tensor that requires a gradient.")
-            return [x.data]
+            return self._attribute(x, "data")
         elif isinstance(x, np.ndarray) or on_gpu(x):
             if id(x) not in self._ignored:
                 self._arrays.append((x, x.copy() if on_gpu(x) else x.tobytes()))
-        elif isinstance(x, _RANDOM):
+                self._holders[id(x)] = self._arrays[-1]
+        elif isinstance(x, Iterator | random.SystemRandom):
             self.volatile = True
+        elif isinstance(x, _RANDOM):
+            self._generators.append((x, undoing.generator_state(x)))
+        elif x is random:
+            return [random.random]
+        elif isinstance(x, BuiltinMethodType):
+            return [x.__self__]
+        elif isinstance(x, attrgetter):
+            names.add("vars")
         elif isinstance(x, tuple | frozenset):
             return x
         elif isinstance(x, MutableSequence | MutableSet | Mapping) and not isinstance(x, Module):
@@ -127,6 +164,7 @@ class Watch:
         elif isinstance(x, property | staticmethod | classmethod):
             return [x.fget if isinstance(x, property) else x.__func__]
         elif isinstance(x, FunctionType):
+            objects.append((x, set(vars(x))))
             return self._inside_function(x, names)
         elif isinstance(x, Op):
             return [x.reference, *(backward.function for backward in x.backwards)] if is_foreign(x) else ()
@@ -138,11 +176,12 @@ class Watch:
                 return [*x.__bases__, *(m for m in methods if m.__name__ != "__init__")] if isinstance(x, type) else ()
         elif hasattr(x, "__wrapped__") and callable(x):
             return [x.__wrapped__]
-        elif isinstance(x, Module) or (type(x).__module__.startswith("minigrad.") and hasattr(x, "__dict__")):
-            self.modules.update([id(x)] if isinstance(x, Module) else [])
-            return [type(x), *self._container(id(x), vars(x).values())]
+        elif isinstance(x, Module) or (type(x).__module__.startswith(_OPEN) and hasattr(x, "__dict__")):
+            return [type(x), *self._container(id(x), vars(x).values(), vars(x))]
         else:
             objects.append((x, {*getattr(x, "__dict__", ()), *getattr(type(x), "__slots__", ())}))
+            if hasattr(x, "__dict__"):  # a new attribute may hide one of its class, or a default
+                self._container((id(x), "keys"), vars(x).keys(), vars(x))
             return [type(x)]
         return ()
 
@@ -153,6 +192,7 @@ class Watch:
         else:
             found += function.__closure__ or ()
             codes = list(_nested(function.__code__))
+            self._codes += codes
             own = {name for code in codes for name in code.co_names}
             names |= own
             self.tests_types |= any(code.co_exceptiontable for code in codes) or _uses(codes, "MATCH_CLASS")
@@ -169,13 +209,14 @@ class Watch:
 
     def _collection(self, x: Any) -> list[Any]:
         if isinstance(x, Mapping):
-            return self._container((id(x), "keys"), x.keys()) + self._container(id(x), x.values())
-        return self._container(id(x), x)
+            return self._container((id(x), "keys"), x.keys(), x) + self._container(id(x), x.values(), x)
+        return self._container(id(x), x, x)
 
-    def _container(self, place: Any, items: Any) -> list[Any]:
+    def _container(self, place: Any, items: Any, holder: Any) -> list[Any]:
         if place in self._ignored:
             return []
         self._containers[place] = items
+        self._holders[place] = holder, dict(holder) if isinstance(holder, Mapping) else list(holder)
         return list(items)
 
     def _attribute(self, owner: Any, name: str) -> list[Any]:
@@ -215,6 +256,15 @@ def _uses(codes: list[CodeType], operation: str, name: str | None = None) -> boo
     having = [code for code in codes if dis.opmap[operation] in code.co_code[::2]]
     found = chain.from_iterable(map(dis.get_instructions, having))
     return any(each.opname == operation and name in (None, each.argval) for each in found)
+
+
+def _reads_what_it_appends_to(codes: list[CodeType]) -> bool:
+    """Whether a name that stands before `.append` is also used in another way."""
+    appended, read = set[str](), set[str]()
+    for load, following in pairwise(chain.from_iterable(map(dis.get_instructions, codes))):
+        if load.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_FAST"):
+            (appended if following.argval == "append" else read).add(load.argval)
+    return not appended.isdisjoint(read)
 
 
 def _same(old: Any, new: Any) -> bool:

@@ -14,7 +14,7 @@ from minigrad.backend.arrays import Array, asarray, beside, to_numpy
 from minigrad.core.guards import lacks, no_such_name
 from minigrad.core.operand import CREATORS, Operand, create_beside, recorder
 from minigrad.core.trees import map_leaves
-from minigrad.errors import ConfigError, InputTypeError
+from minigrad.errors import ConfigError, InputTypeError, UnsupportedError
 from minigrad.init import Constant, Initializer
 
 _drawing = ContextVar("drawing", default=True)
@@ -70,6 +70,11 @@ class Owned(Operand):
         raise InputTypeError(f"A {type(self).__name__} cannot be changed in place. Change its `.data`.")
 
     __setitem__ = __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_writing
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self.data, Operand) and self.data is not vars(self)["data"]:  # the copy would be a constant
+            raise UnsupportedError(f"A {type(self).__name__} cannot be copied while a Tensor stands for its data.")
+        return vars(self)
 
     def __op__(self, op: Any, args: tuple[Any, ...]) -> Any:
         return op(*map(operand, args))

@@ -62,6 +62,7 @@ class NormReLUTrace(NamedTuple):
     mean: Array
     inverse_std: Array
     from_batch: bool
+    pool: Any = None  # the trace of a pool that ran by itself
 
 
 class NormReLU(NamedTuple):
@@ -76,7 +77,9 @@ class NormReLU(NamedTuple):
         return self._run(x, training=True)
 
     def backprop(self, trace: NormReLUTrace, dy: Array) -> tuple[Array, Grads]:
-        y, winner, x, mean, inverse_std, from_batch = trace
+        y, winner, x, mean, inverse_std, from_batch, pool_trace = trace
+        if self.pool is not None and pool_trace is not None:
+            dy, _ = self.pool.backprop(pool_trace, dy)
         dy = as_gradient(self.pool or self.relu, dy, y)
         kept = (x, mean, inverse_std, data_of(self.norm.weight), from_batch)
         if self.pool is None or winner is None:
@@ -89,8 +92,12 @@ class NormReLU(NamedTuple):
         return self.backprop(trace, dy)[1]
 
     def _run(self, x: Array, training: bool) -> tuple[Array, NormReLUTrace]:
-        norm, _, pool = self
+        norm, relu, pool = self
         x = norm._input(x)
+        if pool is not None and x.ndim == 2:  # (B, C) to the norm, but one sample (C, L) to the pool
+            y, trace = NormReLU(norm, relu)._run(x, training)
+            y, pool_trace = pool.traced_forward(y)
+            return y, trace._replace(pool=pool_trace)
         window = None if pool is None else pool._geometry(pool._input(x).shape)
         settled = norm.track_running_stats and not training
         mean, inverse_std, from_batch = norm._running_statistics() if settled else norm._statistics(x)

@@ -19,6 +19,7 @@ from minigrad.errors import ConfigError
 from minigrad.nn.conv import ConvTranspose
 from minigrad.nn.wrappers import Wrapper
 from minigrad.nn.wrapping import parameter_like, unwrapped
+from minigrad.ops.matrices import matmul
 from minigrad.ops.norm import move_towards
 
 
@@ -203,8 +204,8 @@ class SpectralNorm(Reparametrized):
     def _iterated(self, u: Array, steps: int) -> Array:
         matrix = np.moveaxis(self._v.data, self.dim, 0).reshape(len(u), -1)
         for _ in range(steps):
-            image = u @ matrix
-            new = matrix @ (image / self._length(image))
+            image = matmul(u[None], matrix)  # the op, since a replay runs its kernel where `@` would be NumPy's
+            new = matmul(image / self._length(image), matrix.T)[0]
             # A weight of zeros must not erase u for good.
             u = np.where((new * new).sum() > self.eps**2, new / self._length(new), u)
         return u

@@ -19,6 +19,7 @@ from minigrad.train.config import FitConfig
 from minigrad.train.distributed import SINGLE_PROCESS, ProcessGroup, default_group
 from minigrad.train.loop import Loop
 from minigrad.train.run.checkpoints import Checkpoints, copy_from_rank_0, load_weights
+from minigrad.train.run.log import print_note
 from minigrad.train.step.divergence import DivergenceError
 from minigrad.train.step.functions import Step, StepFunctions
 from minigrad.train.step.optimizers import as_optimizer
@@ -73,6 +74,8 @@ class Learner:
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):  # a new optimizer or loss, say, between two stages of training
             self._updater = None
+            if vars(self).get("_fitting") and name in vars(self):
+                print_note(f"The Learner's new `{name}` does not reach the `fit` that is under way, only the next one.")
         super().__setattr__(name, value)
 
     def step(self, x: Any, target: Any = None) -> Any:

@@ -2,7 +2,10 @@
 
 import collections
 import copy
+import itertools
+import operator
 import os
+import random
 import sys
 import threading
 import types
@@ -13,7 +16,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import errors, losses, nn
+from minigrad import errors, losses, nn, optim, schedule
 from minigrad.autodiff import functional as F
 from minigrad.compiler import NotCompiledWarning, replayer
 from minigrad.core.trees import leaves
@@ -315,6 +318,100 @@ def test_a_function_with_a_memory_or_noise_of_its_own_is_not_replayed(rng):
         fast = mg.compile(f)
         with pytest.warns(NotCompiledWarning, match="something else at each call"):
             assert len({tuple(fast(X)) for _ in range(3)}) == 3
+
+
+def warming_up():
+    state = types.SimpleNamespace(calls=0)
+
+    def f(x):
+        state.calls += 1
+        return x * (2 if state.calls > 3 else 1)
+
+    return f
+
+
+def averaging():
+    mean = 0.0
+
+    def f(x):
+        nonlocal mean
+        mean = 0.9 * mean + x
+        return x - mean
+
+    return f
+
+
+def stepping():
+    model, optimizer = nn.Linear(3, 2), optim.Adam(0.1)
+
+    def f(x):
+        loss, grads = mg.value_and_grad(lambda model: (model(x) ** 2).sum())(model)
+        optimizer.step(model, grads)
+        return loss
+
+    return f
+
+
+def over(state, f):
+    return lambda: lambda x, state=state(): f(x, state)  # noqa: B008
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        warming_up,
+        averaging,
+        stepping,
+        over(list, lambda x, seen: seen.append(1) or x * (len(seen) // 4)),
+        over(dict, lambda x, last: (x - last.get("x", 0), last.update(x=x))[0]),
+        over(lambda: np.zeros(3), lambda x, total: x * np.add(total, 1, out=total)),
+        over(itertools.count, lambda x, count: x * (next(count) // 3)),
+        over(lambda: schedule.Exponential(0.5, 0.5), lambda x, rate: x * rate.step()),
+        over(lambda: np.random.default_rng(0), lambda x, rng: -x if rng.random() > 0.7 else x),
+        over(lambda: random.Random(1).random, lambda x, draw: -x if draw() > 0.5 else x),
+        over(lambda: np.random.seed(1), lambda x, _: -x if np.random.rand() < 0.2 else x),
+        over(lambda: nn.Linear(3, 2), lambda x, model: copy.deepcopy(model)(x)),
+    ],
+)
+def test_a_function_with_state_gives_the_same_sequence_as_without_compiling(make):
+    def run(wrap):
+        mg.seed(0)
+        f = wrap(make())
+        return [f(X + i) for i in range(6)]
+
+    with pytest.warns(NotCompiledWarning) as notes:
+        got = run(mg.compile)
+    assert len(notes) == 1
+    assert_close(got, run(lambda f: f))
+
+
+def test_a_function_that_fills_a_cache_is_replayed_afterwards():
+    tables, calls = {}, []
+
+    def f(x):
+        calls.append(1)
+        return x * tables.setdefault(len(x), np.arange(len(x), dtype=np.float32))
+
+    fast = mg.compile(f)
+    assert_close([fast(X + i) for i in range(5)], [(X + i) * np.float32([0, 1, 2]) for i in range(5)])
+    assert len(calls) == 2
+
+
+def test_new_attributes_and_those_of_functions_and_tensors_are_never_stale():
+    class Config:
+        scale = 1.0
+
+    config, options, tensor = Config(), types.SimpleNamespace(power=1), mg.Tensor(np.ones(3, np.float32))
+    power = operator.attrgetter("power")
+
+    def f(x):
+        return (x * config.scale + f.shift) ** power(options) * tensor.data
+
+    f.shift, fast = 0.0, mg.compile(f)
+    changes = [(f, "shift", 0.0), (config, "scale", 2), (f, "shift", 1.0), (options, "power", 2), (tensor, "data", X)]
+    for change in changes:
+        setattr(*change)
+        assert_close(fast(X), f(X))
 
 
 def test_bad_input_raises_the_functions_own_error_and_is_not_held_against_it(backend):

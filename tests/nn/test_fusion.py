@@ -102,3 +102,14 @@ def test_the_numpy_backend_fuses_nothing():
     with mg.use_backend("numpy"):
         trace = nn.Sequential(nn.Linear(3, 4), nn.ReLU()).traced_forward(np.ones((2, 3)))[1]
     assert [type(stage) for _, stage, _ in trace.steps] == [nn.Linear, nn.ReLU]
+
+
+def test_a_norm_of_rows_before_a_pool_of_one_sample(rng):
+    x = rng.standard_normal((4, 6), np.float32)
+    tuned, plain = (
+        mg.flatten(everything(nn.Sequential(nn.BatchNorm1d(6), nn.ReLU(), nn.MaxPool1d(2)), x, backend))
+        for backend in ("cpu", "numpy")
+    )
+    assert tuned["y"].shape == (4, 3)
+    for name, expected in plain.items():
+        np.testing.assert_allclose(tuned[name], expected, atol=1e-5, err_msg=name)

@@ -1,5 +1,6 @@
 """The Learner's replayed step gives the very bits of the eager one, whatever changes between two steps."""
 
+import copy
 import sys
 
 import numpy as np
@@ -9,7 +10,7 @@ import minigrad as mg
 from bench.with_minigrad import NN
 from bench.workloads import STEPS, SWEEP
 from minigrad import data, errors, losses, metrics, nn, optim, schedule
-from minigrad.train import DivergenceError
+from minigrad.train import Callback, DivergenceError
 
 
 def network():
@@ -111,6 +112,44 @@ def test_fit_with_a_metric_and_a_short_last_batch(backend):
         return outcome(learner, [epoch[name] for epoch in history for name in ("loss", "accuracy")])
 
     both(run)
+
+
+def test_a_weight_that_is_a_function_of_another(backend):
+    def run(mode):
+        model = nn.Sequential(nn.SpectralNorm(nn.Linear(5, 40)), nn.ReLU(), nn.WeightNorm(nn.Linear(40, 3)))
+        learner = mg.Learner(model, losses.CrossEntropy(), optim.Adam(0.1), compile=mode)
+        values = [learner.step(*batch(i)) for i in range(6)]
+        assert is_replayed(learner) == (mode == "auto")
+        return outcome(learner, values)
+
+    both(run)
+
+
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_a_copy_of_a_learner_trains_by_itself(accumulate, backend):
+    def run(mode):
+        learner = mg.Learner(network(), losses.CrossEntropy(), optim.Adam(0.1), accumulate=accumulate, compile=mode)
+        values = [learner.step(*batch(i)) for i in range(7)]
+        twin = copy.deepcopy(learner)
+        values += [each.step(*batch(i)) for i in range(5) for each in (learner, twin)]
+        return outcome(learner, values), outcome(twin, values)
+
+    both(run)
+
+
+def test_a_setting_that_would_be_ignored_says_so(capsys):
+    learner = mg.Learner(network(), losses.CrossEntropy(), optim.AdamW())
+    with pytest.raises(errors.ConfigError, match=r"optimizer\.rule\.weight_decay"):
+        learner.optimizer.weight_decay = 0.5
+    with pytest.raises(errors.ConfigError, match="constructor"):
+        learner.optimizer.clip_global_norm = 1.0
+
+    class Switch(Callback):
+        def on_epoch(self, progress):
+            learner.optimizer = optim.SGD()
+
+    learner.fit([batch(0)], callbacks=[Switch()], progress=False)
+    assert "new `optimizer` does not reach" in capsys.readouterr().err
 
 
 def test_a_bad_batch_changes_nothing_and_the_next_one_trains(backend):

@@ -58,6 +58,10 @@ class StepReplay:
         self.last = Recording(None, "The Learner has compile=False." if mode is False else "")
         self._mode, self._replayers = mode, dict[bool, Replayer]()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy records anew, since a plan knows arrays by their addresses."""
+        return vars(self) | {"last": Recording(None), "_replayers": {}}
+
     def step(self, x: Any, target: Any) -> Any:
         """A whole update for the default step, and its loss."""
         results = self._run(False, x, target)
