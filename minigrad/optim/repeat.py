@@ -93,7 +93,7 @@ class _Group:
             state["step"] = count = state["step"] + 1
             steps.append(count)
         if self.next_rate == self.rate:
-            self.launch(steps or 0, None)
+            self.launch(steps, None)
         else:
             self.rate = self.next_rate
-            self.launch(steps or 0, [self.rate * multiplier for multiplier in self.multipliers])
+            self.launch(steps, [self.rate * multiplier for multiplier in self.multipliers])

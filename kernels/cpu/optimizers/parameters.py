@@ -5,6 +5,7 @@ gives each one's size, rate and step count. In Python, checking so many arrays w
 step, so a kernel does it: it reads their headers, as `PyArray_FLAGS` and its kin do in C.
 """
 
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -114,7 +115,7 @@ def slice_of(task: Task, p: FlatParameters, tensor: int, offset: int) -> tuple[i
 def repeatable(update: Callable[[], Any]) -> list[tuple[FlatParameters, Callable[..., None]]]:
     """Run an optimizer's step. For each of its fused launches, give the arrays and a function that launches it again.
 
-    That function takes the step counts, and the rates unless they are those of the last time.
+    That function takes the step counts, if the rule has any, and the rates unless they are those of the last time.
     """
     noted = capture.run(update, (), capture.Arena())[1]
     launches = [each for each in noted.launches if not each.on_host and type(each.args[-1][0]) is FlatParameters]
@@ -124,11 +125,13 @@ def repeatable(update: Callable[[], Any]) -> list[tuple[FlatParameters, Callable
 def _again(launch: capture.Launch) -> Callable[..., None]:
     entry, args, flat = launch.function, launch.args, launch.args[-1][0]
     rate_row, step_row = flat.table[:-1].reshape(3, -1)[RATE:]
+    write = struct.Struct(f"{flat.tensors}d").pack_into  # NumPy takes several times as long to read a list
 
-    def again(steps: list[int] | int, rates: list[float] | None) -> None:
-        step_row[:] = steps
+    def again(steps: list[int], rates: list[float] | None) -> None:
+        if steps:
+            write(step_row, 0, *steps)
         if rates is not None:
-            rate_row[:] = rates
+            write(rate_row, 0, *rates)
         entry((SERIAL if args[0] == 1 else get_pool(host.threads)).control, *args)
 
     return again
