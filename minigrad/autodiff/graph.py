@@ -37,8 +37,10 @@ class Node:
         self.name, self.maker, self.args, self.outputs = name, maker, args, outputs
         self.time = next(clock)
         for arg in args:
-            if (users := getattr(arg, "users", None)) is not None and isinstance(arg, ArrayProxy):
-                users.add(ref(self, users.discard))
+            if isinstance(arg, ArrayProxy) and (users := getattr(arg, "users", None)) is not None:
+                users.append(ref(self))
+                if len(users) > 31:
+                    drop_dead(users)
 
     def replace(self, tensor: Any, old: Any) -> None:
         """`tensor` is being written to, and `old` keeps the value that went in."""
@@ -55,6 +57,13 @@ class Node:
     def free(self) -> None:
         """Let go of all that was kept for `backward`."""
         self.args = ()
+
+
+def drop_dead(users: list[ref[Any]]) -> None:
+    """Each time a list of weak references has doubled, drop the dead ones if they are most of it."""
+    count = len(users)
+    if count & (count - 1) == 0 and len(alive := [user for user in users[:count] if user() is not None]) < count // 2:
+        users[:count] = alive
 
 
 def backpropagate(
@@ -88,10 +97,12 @@ def backpropagate(
         node = tensor.node
         if between or (node not in nodes and _is_variable(tensor, variables)):
             found[tensor] = _collect(found.get(tensor), grad)
-        if node in nodes:
-            dys = waiting.get(node) or waiting.setdefault(node, [None] * node.outputs)
-            total = dys[tensor.slot]
-            dys[tensor.slot] = grad if total is None and type(grad) is not Slices else _collect(total, grad)
+        if node in waiting:
+            dys = waiting[node]
+            dys[tensor.slot] = _collect(dys[tensor.slot], grad)
+        elif node in nodes:
+            dys = waiting[node] = [None] * node.outputs
+            dys[tensor.slot] = _collect(None, grad) if type(grad) is Slices else grad
 
     for y, dy in seeds:
         dy = as_features(dy if recorded else value(dy), y.data)
@@ -102,13 +113,13 @@ def backpropagate(
     while nodes:
         node, needs = nodes.popitem()
         if node in waiting:
-            grads = node.backward([*map(_whole, waiting.pop(node))], needs, create_graph)
-            for arg, need, grad in zip(node.args, needs, grads, strict=True):
-                if need and type(grad) is Slices:
-                    receive(arg, grad)
-                elif need and grad is not None:
-                    x = arg.data
-                    fits = type(grad) is type(x) and grad.shape == x.shape and grad.dtype is x.dtype
+            dys = waiting.pop(node)
+            grads = node.backward([*map(_whole, dys)] if _Sum in map(type, dys) else dys, needs, create_graph)
+            for i, need in enumerate(needs):
+                if need and (grad := grads[i]) is not None:
+                    arg = node.args[i]
+                    x, kind = arg.data, type(grad)
+                    fits = (kind is type(x) and grad.shape == x.shape and grad.dtype is x.dtype) or kind is Slices
                     receive(arg, grad if fits else _fit(grad, x, node, recorded))
         if free:
             node.free()
@@ -124,10 +135,9 @@ def _nodes_between(ys: list[Any], variables: Container[Any] | None, since: int) 
     wanted = LEAF if variables is None else DIFFERENTIATED
     reached: dict[int, Node] = {}
     stack = list(ys)
-    while stack:
-        x = stack.pop()
+    for x in stack:  # which grows
         node = x.node if isinstance(x, ArrayProxy) and x.sources & wanted else None  # type: ignore[attr-defined]
-        if node is not None and node.time >= since and node.time not in reached and not (variables and x in variables):
+        if node is not None and node.time not in reached and node.time >= since and not (variables and x in variables):
             if not node.args:
                 raise StateError("An earlier `backward` has freed this graph. Pass it retain_graph=True.")
             reached[node.time] = node

@@ -12,7 +12,7 @@ from minigrad.errors import StateError
 from minigrad.ops.op import Op
 from minigrad.ops.signatures import Backward
 
-_VIEWS = {"identity", "reshape", "transpose", "broadcast", "getitem", "split", "astype"}
+VIEWS = {"identity", "reshape", "transpose", "broadcast", "getitem", "split", "astype"}
 
 
 def guard(op: Op, given: Sequence[Any], args: list[Any], values: list[Any], y: Any) -> list[tuple[int, bytes]]:
@@ -21,7 +21,7 @@ def guard(op: Op, given: Sequence[Any], args: list[Any], values: list[Any], y: A
     for i, array in enumerate(values):
         arg, on_host = args[i], type(array) is np.ndarray
         if isinstance(arg, Tensor):
-            if not on_host or not (arg.node is None or arg.node.name in _VIEWS):
+            if not on_host or not (arg.node is None or _may_be_view(arg.node.name, array)):
                 continue
         elif not (on_host or on_gpu(array)):
             continue
@@ -35,7 +35,7 @@ def guard(op: Op, given: Sequence[Any], args: list[Any], values: list[Any], y: A
     return fingerprints
 
 
-def check(op: Op, values: list[Any], fingerprints: list[tuple[int, bytes]], needs: list[bool]) -> None:
+def check(op: Op, values: list[Any], fingerprints: Sequence[tuple[int, bytes]], needs: list[bool]) -> None:
     """Refuse to go back through an op if an array that this takes has changed."""
     for i, before in fingerprints:
         if fingerprint(values[i]) != before and _is_read(op, i, needs):
@@ -43,6 +43,10 @@ def check(op: Op, values: list[Any], fingerprints: list[tuple[int, bytes]], need
                 f"An array of shape {values[i].shape} was changed in place after it went into {op.name}, whose "
                 "gradient needs it. Pass a `.copy()`, or change it only after the backward pass."
             )
+
+
+def _may_be_view(made_by: str, array: np.ndarray) -> bool:
+    return made_by in VIEWS and (made_by != "getitem" or array.base is not None)
 
 
 def _is_read(op: Op, i: int, needs: list[bool] | None = None) -> bool:

@@ -39,12 +39,15 @@ def record(op: Op, given: Sequence[Any]) -> Any:
     """Run an op on the arrays inside its arguments, and return Tensors that remember the call."""
     if len(given) < len(op.signature.arguments):
         given = op.signature.complete(given, {})
-    args, values, sources = list(given), list(given), 0
+    args, values, sources, needs_guard = [*given], [*given], 0, False
     for i, arg in enumerate(given):
         if type(arg) is Tensor:
             values[i], sources = arg.data, sources | arg.sources
-        elif isinstance(arg, ArrayProxy):
-            args[i] = values[i] = arg = operand(arg)
+            needs_guard = needs_guard or arg.node is None or arg.node.name in kept.VIEWS
+        elif type(arg) is not float and type(arg) is not int:
+            needs_guard = True
+            if isinstance(arg, ArrayProxy):
+                args[i] = values[i] = arg = operand(arg)
             if isinstance(arg, Tensor):
                 values[i], sources = arg.data, sources | arg.sources
     if "cupy" in sys.modules:
@@ -56,7 +59,7 @@ def record(op: Op, given: Sequence[Any]) -> Any:
         return _tensors(y, 0, None)
     y = y if type(y) is ndarray else as_array(y)
     node = OpNode(op, args, values, y, sources)
-    if sources & DIFFERENTIATED and op.differentiable:
+    if needs_guard and sources & DIFFERENTIATED and op.differentiable:
         node.fingerprints = kept.guard(op, given, args, values, y)
     return made(y, sources, node) if type(y) is ndarray and y.dtype.kind == "f" else _tensors(y, sources, node)
 
@@ -84,7 +87,7 @@ class OpNode(Node):
     def __init__(self, op: Op, args: list[Any], values: list[Any], y: Any, sources: int = 0) -> None:
         Node.__init__(self, op.name, op, args, len(y) if isinstance(y, tuple) else 1)
         self.values, self.y = values, y
-        self.fingerprints: list[tuple[int, bytes]] = []
+        self.fingerprints: Sequence[tuple[int, bytes]] = ()
         if sources & FOLLOWED and (nodes := followed.get()) is not None:
             nodes.append(self)
 

@@ -72,7 +72,7 @@ class Tensor(Operand):
     node: Node | None
     slot: int  # which of its node's outputs it is
     # For writes in place (see views.py):
-    users: set[Any]  # weak references to the nodes that it went into, and to its views
+    users: list[Any]  # weak references to the nodes that it went into, and to its views
     view: Any  # what it is a view of
     original: Tensor | None  # what it was before the first write
     successor: Tensor | None  # the Tensor with requires_grad=True that it is an old value of
@@ -86,7 +86,7 @@ class Tensor(Operand):
         self.data = as_features(array) if requires_grad and not is_float(array) else array
         self.sources = LEAF if requires_grad else 0
         self.grad, self.node, self.slot = None, None, 0
-        self.users, self.view, self.original, self.successor = set(), None, None, None
+        self.users, self.view, self.original, self.successor = [], None, None, None
 
     @property
     def requires_grad(self) -> bool:
@@ -168,7 +168,7 @@ class Tensor(Operand):
     def __getstate__(self) -> Any:
         """A copy of it is no view, and has no users yet."""
         kept = {name: getattr(self, name) for name in ("data", "grad", "node", "slot", "sources")}
-        return None, {**kept, "users": set(), "view": None, "original": None, "successor": None}
+        return None, {**kept, "users": [], "view": None, "original": None, "successor": None}
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if self.sources & FOLLOWED:
@@ -243,5 +243,5 @@ def made(data: Any, sources: int, node: Node | None = None, slot: int = 0) -> Te
     tensor.data, tensor.grad, tensor.sources, tensor.node, tensor.slot = data, None, sources, node, slot
     if type(data) is not np.ndarray:
         tensor.data = as_array(data)
-    tensor.users, tensor.view, tensor.original, tensor.successor = set(), None, None, None
+    tensor.users, tensor.view, tensor.original, tensor.successor = [], None, None, None
     return tensor

@@ -10,7 +10,7 @@ from weakref import ref
 
 import numpy as np
 
-from minigrad.autodiff.graph import Node
+from minigrad.autodiff.graph import Node, drop_dead
 from minigrad.autodiff.tensor import Tensor, made
 from minigrad.backend.arrays import is_float, on_gpu, xp
 from minigrad.errors import UnsupportedError
@@ -26,18 +26,11 @@ class View(NamedTuple):
     writable: bool = True
 
 
-class _Reference(ref[Tensor]):
-    """A plain weak reference would compare two Tensors entry by entry."""
-
-    __slots__ = ()
-    __eq__, __hash__ = object.__eq__, object.__hash__
-
-
 def link(tensor: Tensor, view: View) -> None:
     """Make `tensor` follow the writes to `view.base`."""
-    users = view.base.users
     tensor.view = view
-    users.add(_Reference(tensor, users.discard))
+    view.base.users.append(ref(tensor))
+    drop_dead(view.base.users)
 
 
 def copy(x: Tensor, order: Any = "K") -> Tensor:
@@ -87,7 +80,7 @@ def spoil(tensor: Tensor) -> None:
 def _retire(tensor: Tensor) -> Tensor:
     """Hand the nodes that used `tensor` a stand-in with its present value, and mark its views as outdated."""
     old = made(tensor.data, tensor.sources, tensor.node, tensor.slot)
-    users = [user() for user in list(tensor.users)]
+    users = [user() for user in tensor.users]
     tensor.users.clear()
     for user in users:
         if isinstance(user, Node):

@@ -220,3 +220,15 @@ def test_the_gradient_of_a_loop_over_rows_makes_its_zeros_once(monkeypatch, rows
         return sum(array.size for array in made)
 
     assert entries_made(64) <= 4 * entries_made(16) <= 4 * order * 16 * 4
+
+
+def test_a_tensor_forgets_the_graphs_that_are_gone_and_keeps_the_one_that_lives():
+    w = mg.Tensor([1.0, 2.0], requires_grad=True)
+    x = w * 1
+    square = (x * x).sum()
+    for _ in range(1000):
+        (x * 2)[:1], x[:1]
+    assert len(x.users) <= 32
+    x *= 0
+    square.backward()
+    assert w.grad.tolist() == [2, 4]
