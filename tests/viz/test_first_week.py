@@ -40,6 +40,13 @@ def test_a_boundary_refuses(x, target, said):
         viz.decision_boundary(nn.Linear(2, 2), x, target)
 
 
+def test_a_boundary_tells_too_few_scores_from_too_few_names():
+    with pytest.raises(mg.MinigradError, match=r"a score for each class, as in \(B, 3\)"):
+        viz.decision_boundary(lambda points: np.digitize(points[:, 0], [0, 1]), [[2, 0]], [2])
+    with pytest.raises(mg.MinigradError, match="`classes` has 3 names"):
+        viz.decision_boundary(nn.Linear(2, 2), [[0, 0]], [1], "abc")
+
+
 def test_histograms_describe_each_layer(rng):
     model, x = nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 2)), rng.normal(size=(50, 2)).astype(np.float32)
     outputs, _, grads = viz.histograms(model, x, np.zeros(50, int), losses.CrossEntropy()).axes

@@ -56,8 +56,13 @@ def decision_boundary(
     answers = {name: _scores(each, asked, threshold) for name, each in models.items()}
     count = max(scores.shape[1] for scores, _ in answers.values())
     names = list(range(count) if classes is None else classes)
-    if labels.max() >= count or len(names) != count:
-        raise ConfigError(f"The model scores {count} classes, with {len(names)} names and labels to {labels.max()}.")
+    if labels.max() >= count:
+        raise ConfigError(
+            f"The model scores {count} classes, but the labels go up to {labels.max()}. "
+            f"It must return a score for each class, as in (B, {labels.max() + 1}), and not the class itself."
+        )
+    if len(names) != count:
+        raise ConfigError(f"The model scores {count} classes, but `classes` has {len(names)} names.")
 
     columns = 2 if len(models) == 4 else min(len(models), 3)
     rows, side = math.ceil(len(models) / columns), 4.4 if len(models) == 1 else 3.3
