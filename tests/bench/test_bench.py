@@ -3,10 +3,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from bench import contest, large, with_minigrad
 from bench.__main__ import main
+from bench.functions import FUNCTIONS
 from bench.hot_ops import HOT_OPS
 from bench.workloads import STEPS, SWEEP
 
@@ -61,6 +63,26 @@ def test_the_peers_agree_on_a_function():
     pytest.importorskip("jax")
     with contest.started(["numpy", "torch", "jax"], []) as contestants:
         assert contest.race("per_sample", contestants, 0, 0).keys() == {"numpy", "torch", "jax"}
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_three_engines_give_the_same_gradients(name):
+    jax, _ = pytest.importorskip("jax"), pytest.importorskip("torch")
+    from bench import with_jax, with_torch
+
+    work = with_minigrad.function(name)
+    work()
+    replayed, was_x64 = work(), jax.config.jax_enable_x64
+    try:
+        for peer in (with_torch, with_jax):
+            with jax.disable_jit(name == "pendulum"):  # XLA needs minutes to compile its unrolled loop
+                gradients = peer.function(name)()
+            for ours, theirs in zip(replayed, map(peer.to_numpy, gradients), strict=True):
+                scale = abs(theirs).max()
+                np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * scale, err_msg=peer.__name__, strict=True)
+    finally:
+        jax.config.update("jax_enable_x64", was_x64)
 
 
 def test_contestants_that_disagree_are_not_timed():
