@@ -84,8 +84,10 @@ nav:
   - Models:
       - layers.md
       - sequences.md
+      - custom-layers.md
       - wrappers.md
       - losses.md
+  - Derivatives:
       - autodiff.md
       - transforms.md
       - numpy.md
