@@ -24,6 +24,7 @@ from minigrad.backend.arrays import on_gpu
 from minigrad.compiler import undoing
 from minigrad.core.module import Module
 from minigrad.core.parameter import Owned
+from minigrad.core.trees import leaves
 from minigrad.errors import UnsupportedError
 from minigrad.ops.op import Op
 
@@ -79,11 +80,12 @@ class Watch:
         return found | {id(array): False for array, copy in self._arrays if not _same_contents(array, copy)}
 
     def has_memory(self) -> bool:
-        """Whether a call has changed something that the next one may read. Appending to a mere log does not count."""
+        """Whether a call has changed something that the next one may read. A log of constants does not count."""
         changes = self.changes()
         if not all(changes.values()) or any(starmap(undoing.has_drawn, self._generators)):
             return True
-        return bool(changes) and _reads_what_it_appends_to(self._codes)
+        appended = leaves([self._containers[place][len(self._copies[place]) :] for place in changes])
+        return any(isinstance(x, Tensor) for x in appended) or bool(changes and _reads_what_it_appends_to(self._codes))
 
     def undo(self) -> None:
         """Put back all that has changed."""

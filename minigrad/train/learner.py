@@ -196,6 +196,8 @@ class Learner:
             raise ConfigError("To train, a Learner needs a `loss` or a `train_step`.")
         if inference and not steps.can_infer:
             raise ConfigError("To validate or evaluate, a Learner needs a `loss` or an `inference_step`.")
+        if training:
+            _check_parameters(self.model)
         prepare_metrics(self.metrics, self.loss)
         return steps
 
@@ -204,6 +206,15 @@ class Learner:
         copy_from_rank_0(group, self.model, self.optimizer)
         self._updater = Updater(self.model, steps, optimizer, self.accumulate, group, check_mode(self.compile))
         return self._updater
+
+
+def _check_parameters(model: Module) -> None:
+    parameters = model.parameters()
+    for path, parameter in parameters.items():
+        if "undrawn" in vars(parameter) and not parameter.data.any():
+            raise ConfigError(f"{path} is all zeros: it was built inside mg.undrawn() and never loaded.")
+    if parameters and all(parameter.frozen for parameter in parameters.values()):
+        print_note("Every parameter is frozen, so none learns. With LoRA, freeze the model first and wrap it then.")
 
 
 def _all_ranks() -> ProcessGroup:

@@ -131,6 +131,12 @@ def test_tied_gradients_are_summed_and_frozen_ones_are_not_missed(x):
         mg.gradcheck(Tampered(model, lambda dx, grads: (dx, {"0": grads["0"]})), x)
 
 
+def test_a_frozen_first_layer_may_return_a_gradient_or_not():
+    model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 2))
+    nn.freeze(model, "0")
+    assert mg.gradcheck(model, np.array([1, 4]))
+
+
 def test_a_kink_nearby_is_no_false_alarm_and_one_underfoot_is_explained():
     assert mg.gradcheck(nn.ReLU(), np.array([3e-7, -3e-7]))
     with pytest.raises(mg.GradientError, match="sits on a kink"):

@@ -71,7 +71,7 @@ def test_the_resumed_run_is_the_unbroken_one(tmp_path, name, capsys):
     fit(build(tmp_path), ACTIONS[name], 5, At(7, train.Progress.stop), resume=True)
     fit(resumed := build(tmp_path), ACTIONS[name], 5, resume=True)
     assert_same_weights(resumed.model, unbroken.model)
-    assert not capsys.readouterr().err
+    assert not [line for line in capsys.readouterr().err.splitlines() if not line.startswith("minigrad: compiling")]
 
 
 def test_the_same_objects_go_back_to_the_checkpoint_after_a_crash(tmp_path):
@@ -105,6 +105,15 @@ def test_on_start_sees_the_rate_that_the_run_began_with(tmp_path):
         run = learner(optimizer=optim.SGD(0.1), directory=tmp_path)
         history = run.fit(loader(16), epochs=epochs, resume=True, callbacks=[Decay()], progress=False).history
     assert [epoch["lr"] for epoch in history] == [0.1, 0.05, 0.025, 0.0125]
+
+
+def test_parameters_that_the_resuming_program_does_not_freeze_are_named(tmp_path, capsys):
+    for epochs, frozen in (1, True), (2, True), (3, False):
+        run = learner(directory=tmp_path)
+        if frozen:
+            nn.freeze(run.model, "0")
+        run.fit(loader(16), epochs=epochs, resume=True, progress=False)
+        assert ("with 0.weight, 0.bias frozen" in capsys.readouterr().err) != frozen
 
 
 def test_what_cannot_be_built_again_is_named(tmp_path, capsys):

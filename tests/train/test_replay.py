@@ -189,6 +189,29 @@ def test_a_finite_loss_with_a_nan_gradient_is_an_error_that_blames_the_layer(mod
         np.testing.assert_equal(learner.model.state_dict(), before)
 
 
+def test_a_hook_that_keeps_what_it_sees_hears_every_step():
+    def run(mode):
+        mg.seed(0)
+        seen = []
+        model = nn.Hook(network(), lambda module, x, y: seen.append(y.std()))
+        learner = mg.Learner(model, losses.CrossEntropy(), optim.Adam(), compile=mode)
+        for i in range(5):
+            learner.step(*batch(i))
+        return list(map(float, seen))
+
+    assert run(True) == run(False)
+
+
+def test_a_model_that_cannot_learn_is_named(capsys):
+    with mg.undrawn():
+        model = network()
+    with pytest.raises(errors.ConfigError, match=r"0\.weight is all zeros"):
+        mg.Learner(model, losses.CrossEntropy(), optim.Adam()).step(*batch(0))
+    nn.freeze(model := network())
+    mg.Learner(model, losses.CrossEntropy(), optim.Adam()).step(*batch(0))
+    assert "Every parameter is frozen" in capsys.readouterr().err
+
+
 class Scaled(nn.Taped):
     def __init__(self):
         self.layer, self.factor = nn.Linear(5, 3), 1.0

@@ -1,6 +1,6 @@
 """The rules of the contract that finite differences cannot see. Each failure gives the rule and the repair."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NoReturn
 
@@ -80,7 +80,8 @@ class _Contract:
             )
         with self.leaving_alone("backprop_params", **kept):
             grads = self.module.backprop_params(trace, dy)
-        if name := first_difference(_gradients(None, result[1]), _gradients(None, grads)):
+        frozen = {path for path, member in walk(self.module) if getattr(member, "frozen", False) is True}
+        if name := first_difference(_gradients(None, result[1], frozen), _gradients(None, grads, frozen)):
             self.fail(
                 "backprop_params",
                 f"disagrees with `backprop` about {name}. It returns the same `grads`, and only skips dx. "
@@ -171,8 +172,9 @@ class _Contract:
         raise GradientError(f"{part} {self.subject.title} {problem}")
 
 
-def _gradients(dx: Any, grads: Any) -> dict[str, Array]:
-    return on_host("dx", dx) | on_host("", {f"the gradient of {path}": g for path, g in flatten(grads or {}).items()})
+def _gradients(dx: Any, grads: Any, ignored: Container[str] = ()) -> dict[str, Array]:
+    named = {f"the gradient of {path}": g for path, g in flatten(grads or {}).items() if path not in ignored}
+    return on_host("dx", dx) | on_host("", named)
 
 
 def _other_inputs(x: Any, rng: np.random.Generator) -> Iterator[Any]:

@@ -44,7 +44,14 @@ class SettingChanges:
         self._first = first
         notes, holders = [], self._all_holders()
         left_alone: tuple[str, ...] = ()
+        thawed = [path for path, (old, new) in saved.items() if old == new and first.get(path, new) != new]
+        if thawed:
+            names = [path.removeprefix("model.").removesuffix(".frozen") for path in thawed]
+            listed = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+            notes.append(f"The checkpoint was trained with {listed} frozen, but the run goes on to train them.")
         for path, (old, new) in saved.items():
+            if old == new:
+                continue
             if path.startswith(left_alone) or (old is None and path.endswith(".frozen") and path not in first):
                 continue
             if first.get(path) in (old, new) and self._set(holders, path, new):
@@ -62,11 +69,15 @@ class SettingChanges:
         return notes
 
     def since_start(self) -> Changes:
-        """What a checkpoint must hold."""
+        """What a checkpoint must hold: the changes, and which parameters were frozen all along."""
         if self._first is None:
             return {}
         first = self._first
-        return {path: [first.get(path), now] for path, now in self._values().items() if first.get(path) != now}
+        return {
+            path: [first.get(path), now]
+            for path, now in self._values().items()
+            if first.get(path) != now or (path.endswith(".frozen") and now == "true")
+        }
 
     def new_schedules(self, changes: Changes) -> dict[str, Any]:
         """The record of each schedule that is not the one which the run began with."""
