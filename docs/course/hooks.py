@@ -22,6 +22,7 @@ TO_A_CHAPTER = re.compile(r"(?<=\]\()((?:\.\./)*)\.\./minigrad/course/chapters/"
 TO_THE_ENGINE = "[Read the file.](../../minigrad/course/engine.py)"
 FORMULA = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
 FUNCTION_NAME = re.compile(r"\\(?:log|sin|tanh)(?:\^\d)?(?= )")  # the converter leaves no space after one
+PRIME = re.compile(r"<msup>(<mi>\w</mi><mi>&#x0203[234];</mi>)</msup>")  # its glyph is small and raised already
 
 
 @functools.cache  # `mkdocs serve` runs a chapter again only when its text has changed
@@ -49,6 +50,7 @@ def on_page_content(content: str, **_: Any) -> str:
     def typeset(match: re.Match[str]) -> str:
         tex = FUNCTION_NAME.sub(r"\g<0>\\,", html.unescape(match[2]))
         mathml = convert(tex, display="block" if match[1] == "div" else "inline")
+        mathml = PRIME.sub(r"<mrow>\1</mrow>", mathml)
         return f'<{match[1]} class="formula">{mathml}</{match[1]}>'
 
     return FORMULA.sub(typeset, content)

@@ -1,6 +1,7 @@
 """Runs a chapter in a Jupyter kernel, and makes a page of Markdown from its cells and what came out of them."""
 
 import base64
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ from minigrad.course.notebooks import read_chapter
 def run(notebook: Any) -> Any:
     """Fill in a notebook's outputs. An error in any cell is raised."""
     with tempfile.TemporaryDirectory() as folder:
-        config = Config({"KernelManager": {"transport_encryption": "auto"}})
+        # Socket files where there are any: another program can take a TCP port between its choice and its use.
+        files = {"transport": "ipc", "ip": os.path.join(folder, "kernel")}
+        config = Config({"KernelManager": files if os.name == "posix" else {"transport_encryption": "auto"}})
         sharp = "--InlineBackend.figure_formats=retina"
         return NotebookClient(notebook, config=config, timeout=600, extra_arguments=[sharp]).execute(cwd=folder)
 

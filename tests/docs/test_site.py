@@ -42,6 +42,7 @@ def test_the_site_builds_strictly_with_every_public_name(tmp_path, monkeypatch):
         page = read(tmp_path / "course" / f"{chapter.stem}.html")
         formulas = re.findall(r"<math .*?</math>", page, re.DOTALL)
         assert formulas and "\\" not in "".join(formulas) and "$" not in page, chapter.name
+        assert not re.search(r"&#x0203[234];</m[io]></msup>", page), "a prime is raised twice"
 
 
 def test_equations_keep_their_layout():
