@@ -130,7 +130,8 @@ def bowl(w):
         {"lr": 0.01, "max_iter": 3, "history_size": 4},
         {"line_search_fn": "strong_wolfe"},
         {"line_search_fn": "strong_wolfe", "max_iter": 1, "max_eval": 25, "history_size": 3},
-        {"line_search_fn": "strong_wolfe", "lr": 1e-3, "max_iter": 2, "max_eval": 9},
+        # With a rate of 1e-3, a start that differs in its last bit moves PyTorch's own path by 1e-4.
+        {"line_search_fn": "strong_wolfe", "lr": 1e-2, "max_iter": 2, "max_eval": 9},
         {"line_search_fn": "strong_wolfe", "lr": 30.0, "max_iter": 2, "max_eval": 5},
         {"line_search_fn": "strong_wolfe", "max_iter": 4, "tolerance_grad": 1e-2, "tolerance_change": 1e-4},
     ],
