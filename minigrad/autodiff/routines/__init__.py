@@ -4,7 +4,7 @@ They are written as one would write them for arrays, out of functions that the t
 gradient rules of their own, and work at every order. None branches on the values of a Tensor.
 """
 
-from minigrad.autodiff.routines import (
+from minigrad.autodiff.routines import (  # noqa: F401
     calculus,
     fft,
     linalg,
@@ -15,5 +15,3 @@ from minigrad.autodiff.routines import (
     special,
     statistics,
 )
-
-__all__ = ["calculus", "fft", "linalg", "polynomials", "queries", "rearranging", "sorting", "special", "statistics"]
