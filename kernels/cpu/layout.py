@@ -76,6 +76,8 @@ def dense(x: Any, shape: Shape | None = None, dtype: np.dtype[Any] = FLOAT) -> A
     result = empty(x.shape, dtype) if dtype.itemsize == 4 else np.empty(x.shape, dtype)
     if dtype.itemsize == 4 and x.ndim >= 3 and _to_last(x).flags.c_contiguous:
         transpose_each(x, result, len(x), prod(x.shape[2:]), x.shape[1])
+    elif dtype.itemsize == 4 and x.ndim == 2 and x.flags.f_contiguous:
+        transpose_each(x, result, 1, x.shape[1], x.shape[0])
     else:
         on_host(np.copyto, result, x)
     return result
