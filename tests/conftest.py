@@ -1,4 +1,5 @@
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -47,6 +48,9 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 
 def pytest_configure(config):
+    # A shell starts a background job with Ctrl-C ignored, and the tests that interrupt a run would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "too_large_to_emulate: runs on every backend but the stand-in for CuPy")
 
 

@@ -134,8 +134,8 @@ class Tensor(Operand):
             return astype(self, np.dtype(dtype))
         return np.copy(self._array) if copy else self
 
-    def conj(self) -> Any:
-        return np.conjugate(self._array) if self.dtype.kind == "c" else self
+    def conj(self, *args: Any, **kwargs: Any) -> Any:
+        return np.conjugate(self._array, *args, **kwargs) if self.dtype.kind == "c" or args or kwargs else self
 
     def fill(self, value: Any) -> None:
         self[...] = value

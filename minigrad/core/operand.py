@@ -125,11 +125,11 @@ class Operand(ArrayProxy):
     def reshape(self, *shape: Any, order: Any = "C") -> Any:
         return np.reshape(self._array, shape[0] if len(shape) == 1 else shape, order)
 
-    def copy(self, order: Any = "C") -> Any:
-        return np.copy(self._array, order)
+    def copy(self, *args: Any, **kwargs: Any) -> Any:
+        return np.copy(self._array, *args, **kwargs) if args or kwargs else np.copy(self._array, "C")
 
-    def flatten(self, order: Any = "C") -> Any:
-        return np.ravel(self._array, order).copy()
+    def flatten(self, *args: Any, **kwargs: Any) -> Any:
+        return np.ravel(self._array, *args, **kwargs).copy()
 
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self._array, axes[0] if len(axes) == 1 else axes or None)

@@ -40,9 +40,12 @@ class CrossEntropy(ClassLoss):
     def __call__(self, y: Array, target: Any = None) -> tuple[Any, Array]:
         if not self._is_plain(y, target):
             return super().__call__(y, target)
-        # Nearly every training step comes this way, so it has an op that does it all.
+        return self._recorded(self._mean, y, target) if isinstance(y, ArrayProxy) else self._mean(y, target)
+
+    def _mean(self, y: Array, target: Array) -> tuple[Any, Array]:
+        """Nearly every training step comes this way, so it has an op that does it all."""
         if y.ndim == 3:
-            value, dy = self(y.reshape(-1, y.shape[2]), target.reshape(-1))
+            value, dy = self._mean(y.reshape(-1, y.shape[2]), target.reshape(-1))
             return value, dy.reshape(y.shape)
         return mean_cross_entropy(y, target, self.ignore_index)
 

@@ -59,7 +59,7 @@ def trace_bytes(root: Visit) -> dict[Visit, int]:
     owned = [_place(each.data) for each in (model.parameters() | model.buffers()).values()]
     unclaimed = {
         (address, size)
-        for address, size in map(_place, _arrays_held(root.trace))
+        for address, size in map(_place, _arrays_held(root.outer_trace))
         if not any(start <= address < start + length for start, length in owned)
     }
     found = {}
@@ -67,7 +67,7 @@ def trace_bytes(root: Visit) -> dict[Visit, int]:
     def claim(visit: Visit) -> None:
         for child in visit.children:
             claim(child)
-        held = unclaimed.intersection(map(_place, _arrays_held(visit.trace)))
+        held = unclaimed.intersection(map(_place, _arrays_held(visit.outer_trace)))
         unclaimed.difference_update(held)
         found[visit] = sum(size for _, size in held)
 

@@ -26,6 +26,7 @@ class Visit:
     x: Any
     y: Any
     trace: Any
+    outer_trace: Any  # that of the outermost wrapper, which is what stays in memory
     forward_seconds: float
     children: list[Visit]
     ran_backward: bool = False
@@ -93,7 +94,7 @@ def _tree(calls: list[Call]) -> Visit:
     for call in calls:
         y, trace = call.result if call.method == "traced_forward" else (call.result, None)
         children = finished.pop(call.depth + 1, [])
-        visit = Visit(call.path, [call.module], call.args[0], y, trace, call.seconds, children)
+        visit = Visit(call.path, [call.module], call.args[0], y, trace, trace, call.seconds, children)
         finished.setdefault(call.depth, []).append(visit)
     return finished[0][-1]
 

@@ -121,7 +121,7 @@ def _uncalled(module: Module, path: str) -> Visit:
     while isinstance(modules[-1], Wrapper) and len(_children(modules[-1])) == 1:
         modules.append(modules[-1].module)
     children = [_uncalled(child, join(path, name)) for name, child in _children(modules[-1])]
-    return Visit(path, modules, None, None, None, 0.0, children)
+    return Visit(path, modules, None, None, None, None, 0.0, children)
 
 
 def _add_uncalled(visit: Visit, listed: set[int]) -> None:
