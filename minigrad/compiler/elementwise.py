@@ -10,7 +10,7 @@ import numpy as np
 from minigrad.autodiff.recording import is_foreign
 from minigrad.backend.arrays import Array
 from minigrad.backend.replay import fused_elementwise as kernel
-from minigrad.compiler.program import VIEWS, Instruction, Program, Value
+from minigrad.compiler.program import VIEWS, Instruction, Program, Value, assign
 from minigrad.ops import activations
 from minigrad.ops.arithmetic import UFUNCS
 from minigrad.ops.op import Op
@@ -138,7 +138,7 @@ def fused(program: Program) -> Program:
             waiting[level,].append(instruction)
             places.update(dict.fromkeys(instruction.results, (level,)))
         else:
-            if before:
+            if before or instruction.op is assign:  # what waits may read the buffer's old value
                 flush()
             done.append(instruction)
     flush()

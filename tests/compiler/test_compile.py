@@ -517,3 +517,20 @@ def test_a_layer_may_read_and_advance_a_buffer(change, backend):
     with warnings.catch_warnings(action="error", category=NotCompiledWarning):
         for x in mg.asarray(np.arange(9, dtype=np.float32).reshape(3, 3)):
             assert_close((fast(ours, x), ours.total.data), (twice(theirs, x), theirs.total.data))
+
+
+def test_arithmetic_on_a_buffer_comes_before_its_new_value(backend):
+    class Delay(nn.Taped):
+        def __init__(self):
+            self.last = mg.Buffer(np.zeros(3, np.float32))
+
+        def call(self, x):
+            change = np.exp(self.last) * 2
+            self.last.data = x
+            return change
+
+    delay = Delay()
+    step = mg.compile(lambda x: delay.traced_forward(x)[0])
+    for i in range(4):
+        y = step(mg.asarray(np.full(3, i + 1, np.float32)))
+        np.testing.assert_allclose(mg.to_numpy(y), np.full(3, 2 * np.exp(i)), rtol=1e-6)
