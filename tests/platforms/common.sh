@@ -7,7 +7,8 @@ require() {
     command -v "$1" >/dev/null && return
     local sudo=$([[ $EUID == 0 ]] || echo sudo)
     $sudo apt-get update -qq
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${@:2}" >/dev/null
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        -o DPkg::Lock::Timeout=600 "${@:2}" >/dev/null
 }
 
 # tools FOLDER PACKAGES...: make FOLDER/tools, an environment of this machine with those packages.
