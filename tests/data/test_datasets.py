@@ -110,7 +110,8 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_a_download_shows_progress_and_happens_once(served, capsys):
+def test_a_download_shows_progress_and_happens_once(served, capsys, monkeypatch):
+    monkeypatch.setattr("rich.console.detect_legacy_windows", lambda: False)  # there, a bar is made of hyphens
     assert data.mnist().train[1].tolist() == [3] * 4
     output = capsys.readouterr()
     assert "━" in output.err and not output.out

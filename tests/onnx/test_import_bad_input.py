@@ -118,7 +118,7 @@ def test_a_download_cache_may_link_the_model_and_its_data_into_one_store(tmp_pat
     ("location", "entries", "reason"),
     [
         ("gone.bin", {}, "not beside it"),
-        ("pipe", {}, "not beside it"),
+        pytest.param("pipe", {}, "not beside it", marks=pytest.mark.skipif(os.name != "posix", reason="needs a FIFO")),
         ("w.bin", {"offset": 4}, "cut short"),
         ("w.bin", {"offset": -4}, "cut short"),
         ("w.bin", {"length": 8}, "has 8 bytes"),
@@ -127,7 +127,8 @@ def test_a_download_cache_may_link_the_model_and_its_data_into_one_store(tmp_pat
 )
 def test_external_data_that_is_not_all_there_is_refused(location, entries, reason, tmp_path):
     np.ones(1600, np.float32).tofile(tmp_path / "w.bin")
-    os.mkfifo(tmp_path / "pipe")
+    if location == "pipe":
+        os.mkfifo(tmp_path / "pipe")
     with pytest.raises(FileError, match=reason):
         load(with_side_file(tmp_path, location, **entries))
 

@@ -130,6 +130,7 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(monkeypatch):
     screen = Screen()
     monkeypatch.setattr(sys, "stdout", screen)
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("rich.console.detect_legacy_windows", lambda: False)  # there, a bar is made of hyphens
     monkeypatch.setattr(updater, "READ_SECONDS", 0)
     learner(metrics=[mg.metrics.Accuracy(name="[bold]")]).fit(loader(), epochs=2)
     text = screen.getvalue()

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -114,6 +115,7 @@ def test_what_cannot_be_written_is_refused_before_training(tiny_data, tmp_path, 
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a shell script stands in for ffmpeg")
 def test_a_failure_of_ffmpeg_costs_neither_the_model_nor_an_earlier_film(tiny_data, tmp_path, monkeypatch):
     (tmp_path / "ffmpeg").write_text("#!/bin/sh\necho no encoder >&2\nexit 1\n")
     (tmp_path / "ffmpeg").chmod(0o755)
