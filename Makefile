@@ -91,5 +91,5 @@ WITH_docs = [docs]
 	$(PYTHON) -m venv .venv-oldest
 	sed -nE 's/^(.* )?([a-zA-Z0-9-]+)>=([0-9.]+).*/\2==\3/p' setup.cfg >.venv-oldest/bounds.txt
 	.venv-oldest/bin/python -m pip install --quiet --disable-pip-version-check --only-binary :all: -c .venv-oldest/bounds.txt \
-		--editable ".[images,onnx,safetensors,tensorboard,viz]" hypothesis ipykernel jupytext nbclient pytest scipy setuptools
+		--editable ".[images,onnx,safetensors,tensorboard,viz]" hypothesis pytest scipy
 	touch $@
