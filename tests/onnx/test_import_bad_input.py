@@ -95,12 +95,20 @@ def with_side_file(folder, location, **entries):
     return folder / "m.onnx"
 
 
+def link(path, target):
+    path.symlink_to(target, target.is_dir())
+    if os.name == "nt" and not path.is_symlink():
+        pytest.skip("wine reports success and makes no link")
+
+
 @pytest.mark.parametrize("location", ["../w.bin", "sub/../../w.bin", "{root}/w.bin", "link.bin", "up/w.bin"])
 def test_external_data_outside_the_folder_is_refused(location, tmp_path):
     np.ones(1600, np.float32).tofile(tmp_path / "w.bin")
     path = with_side_file(tmp_path / "model", location.format(root=tmp_path))
-    (path.parent / "link.bin").symlink_to(tmp_path / "w.bin")
-    (path.parent / "up").symlink_to(tmp_path)
+    if location == "link.bin":
+        link(path.parent / "link.bin", tmp_path / "w.bin")
+    if location == "up/w.bin":
+        link(path.parent / "up", tmp_path)
     with pytest.raises(FileError, match="outside the model's folder"):
         load(path)
 
@@ -109,8 +117,8 @@ def test_a_download_cache_may_link_the_model_and_its_data_into_one_store(tmp_pat
     blob, snapshot = with_side_file(tmp_path / "blobs", "w.bin"), tmp_path / "snapshot"
     np.ones(1600, np.float32).tofile(blob.with_name("3f9a"))
     snapshot.mkdir()
-    (snapshot / "m.onnx").symlink_to(blob)
-    (snapshot / "w.bin").symlink_to(blob.with_name("3f9a"))
+    link(snapshot / "m.onnx", blob)
+    link(snapshot / "w.bin", blob.with_name("3f9a"))
     assert run(load(snapshot / "m.onnx"), np.ones((1, 40), np.float32))[0, 0] == 40
 
 
