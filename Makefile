@@ -32,9 +32,10 @@ CHOSEN = $(CPU)/test_against_reference.py::test_kernel_matches_reference $(CPU)/
 CHOSEN_oldest = $(CHOSEN) tests/data/test_tables.py tests/onnx/test_export.py tests/onnx/test_import_families.py \
 	tests/viz/test_pictures.py tests/viz/test_narrow_encodings.py tests/records/test_lean_loading.py
 # Emulation is ten times slower or more, above all in compiling, so this keeps to the kernels of dense layers.
+# It leaves out the small stack of a second thread, which is known to crash there: see docs/contributing.md.
 CHOSEN_arm = $(CPU)/test_against_reference.py $(CPU)/test_threads.py tests/records/test_fixtures.py \
 	tests/train/test_resume.py tests/platforms \
-	-k "matches_reference and linear or small_stacks and Executor or fixtures or resumes_exactly or readme"
+	-k "matches_reference and linear or small_stacks and not Executor or fixtures or resumes_exactly or readme"
 SERIAL = -m pytest -q -m "not peers"
 
 # Each lower bound of setup.cfg, exactly. Those releases have wheels for Python 3.11 and 3.12.

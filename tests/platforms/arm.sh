@@ -4,6 +4,15 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 home=$PWD/.venv-arm
 
+# emulate PROGRAM SCRIPT: write a script that runs the program under qemu.
+emulate() {
+    cat >"$2" <<SCRIPT
+#!/bin/sh
+exec qemu-aarch64 -cpu neoverse-n1 -L "$home/root" -0 "\$0" "$1" "\$@"
+SCRIPT
+    chmod +x "$2"
+}
+
 if [[ ! $home/installed -nt setup.cfg ]]; then
     require qemu-aarch64 qemu-user
     tools "$home" uv
@@ -25,12 +34,12 @@ if [[ ! $home/installed -nt setup.cfg ]]; then
     wheels "$home" --target "$home/site" --python-version "${version#python}" --python-platform aarch64-manylinux_2_28 \
         --extra onnx --extra viz hypothesis pytest
 
-    # Python takes this script for its own program, so that the processes which it starts are emulated too.
-    cat >"$home/root/usr/bin/python" <<SCRIPT
-#!/bin/sh
-exec qemu-aarch64 -cpu neoverse-n1 -L "$home/root" -0 "\$0" "$home/root/usr/bin/python3" "\$@"
-SCRIPT
-    chmod +x "$home/root/usr/bin/python"
+    # Python takes its script for its own program, so that the processes which it starts are emulated too.
+    emulate "$home/root/usr/bin/python3" "$home/root/usr/bin/python"
+    if [[ $(head -c 2 "$home/site/bin/ruff") != '#!' ]]; then
+        mv "$home"/site/bin/ruff{,.arm}
+        emulate "$home"/site/bin/ruff{.arm,}
+    fi
     mkdir -p "$home/root/usr/lib/python3/dist-packages"
     printf '%s\n' "$home/site" "$PWD" >"$home/root/usr/lib/python3/dist-packages/minigrad.pth"
     touch "$home/installed"
