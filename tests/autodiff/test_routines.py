@@ -106,7 +106,7 @@ def matrix_log(a):
     [
         (matrix_log, np.eye(2), "eigenvalues are equal"),
         (lambda a: matrix_log(a + np.eye(3)), SINGULAR, "eigenvalues are equal"),
-        (np.linalg.eigvals, [[1.0, 1], [0, 1]], "eigenvalues are equal"),
+        (lambda a: np.linalg.eigvals(a).real, [[1.0, 1], [0, 1]], "eigenvalues are equal"),
         (lambda a: np.linalg.svd(a).U, np.eye(2), "singular values are equal"),
         (lambda a: np.linalg.svd(a, False).U, [[1.0, 0], [0, 0], [0, 0]], "full rank"),
         (lambda a: np.linalg.svd(a).U, [[1.0], [2], [4]], "basis"),

@@ -36,6 +36,7 @@ def numpy_result(f, args):
     """None where the function is not made for this dtype."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".*fix is deprecated", DeprecationWarning)  # since NumPy 2.5
         try:
             return f(*args)
         except (TypeError, ValueError, Warning):

@@ -15,6 +15,8 @@ if [[ ! $home/installed -nt setup.cfg ]]; then
     ld -m i386pep --shared --entry 0 "$home/random.def" -o "$home/python/Library/bin/bcryptprimitives.dll"
     wheels "$home" --target "$home/python/Lib/site-packages" --python-version 3.12 --python-platform windows \
         --extra dev
+    # Wine 8 lacks this function too, and shutil does without it.
+    echo "import _winapi; del _winapi.CopyFile2" >"$home/python/Lib/site-packages/wine.pth"
     touch "$home/installed"
 fi
 
