@@ -22,11 +22,11 @@ def arrays_in(tree: Any) -> list[Any]:
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting, with `function` applied to each leaf. A NamedTuple keeps its class."""
+    if not isinstance(tree, BRANCHES):
+        return function(tree)
     if isinstance(tree, dict):
         return {key: map_leaves(function, item) for key, item in tree.items()}
-    if isinstance(tree, (tuple, list)):
-        return getattr(tree, "_make", type(tree))([map_leaves(function, item) for item in tree])
-    return function(tree)
+    return getattr(tree, "_make", type(tree))([map_leaves(function, item) for item in tree])
 
 
 def with_leaves(tree: Any, new: Any) -> Any:

@@ -153,7 +153,7 @@ def grid_for(rows: int, columns: int, depth: int, threads: int, whole: bool = Tr
 
     With `whole` they may be several panels wide, and a small product is a single block of any size.
     """
-    worthwhile = rows * columns * depth // LEAST_PRODUCTS
+    worthwhile = max(rows, 4) * columns * depth // LEAST_PRODUCTS  # with fewer rows, reading B takes the time
     if whole and worthwhile < 2:
         return BlockGrid(rows, columns, rows, columns, 1)
     panels, bands = -(-columns // COLUMNS), -(-rows // HEIGHT)
