@@ -1,1 +1,1 @@
-"""LSTM and GRU, a whole sequence to a kernel."""
+"""RNN, LSTM and GRU, a whole sequence to a kernel."""

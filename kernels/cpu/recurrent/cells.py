@@ -1,15 +1,32 @@
-"""One step of one sequence of an LSTM or a GRU, between the products. Gates lie `size` floats apart."""
+"""One step of one sequence of an RNN, an LSTM or a GRU, between the products. Gates lie `size` floats apart."""
 
 from ..runtime.compiling import inline
 from ..runtime.pointers import Floats
 from ..runtime.target import LANES
-from ..simd.functions import sigmoid, tanh
-from ..simd.vectors import Vector, load, store
+from ..simd.functions import RELU, relu, relu_backward, sigmoid, tanh
+from ..simd.vectors import Vector, load, spread, store
 
 
 @inline
 def _gate(from_x: Floats, from_h: Floats, at: int, left: int) -> Vector:
     return load(from_x + at, left) + load(from_h + at, left)
+
+
+@inline
+def rnn_cell(size: int, kind: int, from_x: Floats, from_h: Floats, h: Floats) -> None:
+    """Advance h, by ReLU or tanh."""
+    for j in range(0, size, LANES):
+        z = _gate(from_x, from_h, j, size - j)
+        store(h + j, size - j, relu(z) if kind == RELU else tanh(z))
+
+
+@inline
+def rnn_cell_backward(size: int, kind: int, h: Floats, dh: Floats, dsums: Floats) -> None:
+    """All of dh goes through the sums, so it is left at zero."""
+    for j in range(0, size, LANES):
+        y, dy = load(h + j, size - j), load(dh + j, size - j)
+        store(dsums + j, size - j, relu_backward(dy, y) if kind == RELU else dy * (1 - y * y))
+        store(dh + j, size - j, spread(0))
 
 
 @inline

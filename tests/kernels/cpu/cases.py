@@ -257,6 +257,17 @@ def sequence(gates, d):
     return d.data(batch, steps, inputs), *states, *weights, d.maybe(gates * size), d.maybe(gates * size), lengths
 
 
+def rnn(d):
+    return *sequence(1, d), d.pick("tanh", "relu")
+
+
+def rnn_backward(d):
+    x, h0, *weights, _, _, lengths, nonlinearity = inputs = rnn(d)
+    outputs, h = recurrent.rnn(*inputs)
+    gradients = d.array(*outputs.shape), d.array(*h.shape)
+    return *gradients, x, h0, outputs, *weights, lengths, nonlinearity, d.pick(True, False)
+
+
 def lstm_backward(d):
     x, h0, c0, *weights, _, _, lengths = inputs = sequence(4, d)
     outputs, h, c, gates, cells = recurrent.lstm(*inputs)
@@ -336,6 +347,8 @@ CASES = {
     "attention_backward": attend_backward,
     "merge_qkv": merge_qkv,
     "rotate": rotate,
+    "rnn": rnn,
+    "rnn_backward": rnn_backward,
     "lstm": partial(sequence, 4),
     "gru": partial(sequence, 3),
     "lstm_backward": lstm_backward,
