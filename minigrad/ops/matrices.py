@@ -60,9 +60,10 @@ def matmul_backward_right(dy: Array, a: Array, b: Array) -> Array:
     rows = prod(a.shape[:-1])
     a, dy = conj(a).reshape(rows, b.shape[0]), dy.reshape(rows, b.shape[1])
     # Where b is `weight.T`, the transposed product leaves the weight's gradient laid out like the weight.
-    while isinstance(b, ArrayProxy):
-        b = b.data
-    return matmul(a.T, dy) if b.flags.c_contiguous else matmul(dy.T, a).T
+    array: Any = b
+    while isinstance(array, ArrayProxy):
+        array = array.data
+    return matmul(a.T, dy) if array.flags.c_contiguous else matmul(dy.T, a).T
 
 
 matmul.flops(lambda y, a, b: 2 * y.size * a.shape[-1])
