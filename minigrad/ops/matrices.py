@@ -1,6 +1,7 @@
 """Products, inverses and determinants of matrices, or of stacks of them: the matrices are on the last two axes."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
