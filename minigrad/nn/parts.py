@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from minigrad import init
 from minigrad.backend.arrays import Array, as_features, xp
-from minigrad.core import staleness
 from minigrad.core.arguments import child_module
 from minigrad.core.checks import gradient_error
 from minigrad.core.module import Module
@@ -33,11 +32,7 @@ class Deterministic(Module):
     """A layer that trains and infers alike, so that `forward` is `traced_forward` less the trace."""
 
     def forward(self, x: Any) -> Any:
-        token = staleness.inside.set(True)  # a trace that is dropped needs no guard
-        try:
-            return self.traced_forward(x)[0]
-        finally:
-            staleness.inside.reset(token)
+        return self.traced_forward(x)[0]
 
 
 def shape_trace(x: Array, y: Array) -> ShapeTrace:

@@ -5,12 +5,14 @@ from typing import Any
 
 from minigrad.core.guards import explain_arguments, lacks
 from minigrad.core.module import Module
-from minigrad.errors import StateError
+from minigrad.errors import ConfigError, StateError
 from minigrad.optim.bookkeeping.index import ModelIndex
 from minigrad.records.recorded import Recorded
 from minigrad.records.tags import Record
 from minigrad.schedule import Schedule
 from minigrad.schedule.curves import as_schedule
+
+_FIXED = {"groups", "clip_value", "clip_norm", "clip_global_norm", "l1", "l2", "decay_bias_and_norm", "maximize"}
 
 
 @lacks("zero_grad", "param_groups", "state_dict")
@@ -27,6 +29,15 @@ class BaseOptimizer(Recorded):
         self.schedule = as_schedule(lr)
         self._model: Module | None = None
         self._index: ModelIndex | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse a setting that would be kept and never read. A subclass may have any attributes."""
+        if type(self).__module__.startswith("minigrad.") and "rule" in vars(self) and not name.startswith("_"):
+            if name in getattr(vars(self)["rule"], "__dict__", ()):
+                raise ConfigError(f"{name} is a setting of the rule. Write `optimizer.rule.{name} = ...`.")
+            if name in _FIXED:
+                raise ConfigError(f"{name} is fixed once {type(self).__name__} is built. Pass it to the constructor.")
+        super().__setattr__(name, value)
 
     @property
     def lr(self) -> float:

@@ -10,7 +10,7 @@ from minigrad.autodiff.graph import followed
 from minigrad.backend.arrays import xp
 from minigrad.core.module import Module
 from minigrad.core.trees import Grads
-from minigrad.errors import ConfigError, InputTypeError, UnsupportedError
+from minigrad.errors import InputTypeError, UnsupportedError
 from minigrad.optim.average import MovingAverage
 from minigrad.optim.base import BaseOptimizer
 from minigrad.optim.bookkeeping.arrays import as_model
@@ -25,7 +25,6 @@ from minigrad.records.tags import Record, check_tag, field
 from minigrad.schedule import Schedule
 
 VERSION = 1
-_FIXED = {"groups", "clip_value", "clip_norm", "clip_global_norm", "l1", "l2", "decay_bias_and_norm", "maximize"}
 
 
 class Optimizer(BaseOptimizer):
@@ -157,15 +156,6 @@ class Optimizer(BaseOptimizer):
             self._model, self._index, self._slots, self._waiting = model, None, slots, waiting
 
         return load
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Refuse a setting that would be kept and never read. A subclass may have any attributes."""
-        if type(self).__module__.startswith("minigrad.") and not name.startswith("_"):
-            if name in getattr(vars(self).get("rule"), "__dict__", ()):
-                raise ConfigError(f"{name} is a setting of the rule. Write `optimizer.rule.{name} = ...`.")
-            if name in _FIXED:
-                raise ConfigError(f"{name} is fixed once {type(self).__name__} is built. Pass it to the constructor.")
-        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(rule={self.rule!r}, lr={self.schedule!r})"

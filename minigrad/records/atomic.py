@@ -45,6 +45,8 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
     """
     target = as_path(path)
     try:
+        if target.is_dir():  # Windows would only say that permission is denied
+            raise FileError(f"Cannot write {path}: it is a directory.")
         if target.exists() and not target.is_file():  # a pipe or a device must be written to, never replaced
             with target.open("wb") as file:
                 yield file

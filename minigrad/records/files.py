@@ -46,6 +46,8 @@ def reading(path: PathLike, what: str, *errors: type[Exception]) -> Iterator[Bin
     """The open file. An `OSError` or one of `errors` inside the block becomes a `FileError` that names it."""
     expected: tuple[type[Exception], ...] = (OSError, *errors)
     try:
+        if as_path(path).is_dir():  # Windows would only say that permission is denied
+            raise FileError(f"{path} cannot be read as {what}: it is a directory.")
         with as_path(path).open("rb") as file:
             yield file
     except MinigradError:

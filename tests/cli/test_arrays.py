@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def pictures(rows, seed=0):
 
 
 def save_hdf5(path, **arrays):
+    gc.collect()  # an earlier command ran in this process, and its Learner may still hold the file open
     with h5py.File(path, "w") as file:
         file.update(arrays)
 
@@ -135,8 +137,8 @@ def test_folders_of_images(tmp_path, monkeypatch, memory):
     assert result.json["accuracy"] == succeed("evaluate", "run", "all/train", "--json").json["accuracy"] == 1
     assert [row[:2] for row in succeed("predict", "run", "all/Test/red").rows] == [
         ["file", "label"],
-        ["all/Test/red/00.png", "red"],
-        ["all/Test/red/03.png", "red"],
+        [str(Path("all/Test/red/00.png")), "red"],
+        [str(Path("all/Test/red/03.png")), "red"],
     ]
     assert succeed("predict", "run", "all/Test/blue/02.png").rows[1][1] == "blue"
     assert "36 samples to train on, 9 held out" in train("all/train", "--image-size", 4, "--epochs", 1).out

@@ -14,7 +14,7 @@ if [[ ! $home/installed -nt setup.cfg ]]; then
     echo "EXPORTS ProcessPrng = advapi32.SystemFunction036" >"$home/random.def"
     ld -m i386pep --shared --entry 0 "$home/random.def" -o "$home/python/Library/bin/bcryptprimitives.dll"
     wheels "$home" --target "$home/python/Lib/site-packages" --python-version 3.12 --python-platform windows \
-        --extra dev
+        --extra dev pip
     # Wine 8 lacks this function too, and shutil does without it.
     echo "import _winapi; del _winapi.CopyFile2" >"$home/python/Lib/site-packages/wine.pth"
     touch "$home/installed"
@@ -23,5 +23,6 @@ fi
 # NumPy needs Microsoft's own C runtime, which came with Python. Mono and Gecko are not needed.
 export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml="
 export WINEPREFIX=$home/wine WINEDEBUG=-all WINEPATH="Z:$home/python/Library/bin" PYTHONPATH="Z:$PWD"
+export MPLBACKEND=agg # there is no display, and on Windows Matplotlib takes one for granted
 # Into a pipe, Python writes in the code page of Windows, which lacks most characters.
 wine "$home/python/python.exe" "$@" </dev/null 2>&1 | cat

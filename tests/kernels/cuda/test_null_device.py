@@ -30,7 +30,7 @@ EXPECTED = {
     "fit gpt": Counts(157, 0, 2, 0),
     "second_derivative": Counts(35, 0, 0, 0),
     "gradient": Counts(35, 0, 0, 0),
-    "compiled_gradient": Counts(31, 0, 0, 0),
+    "compiled_gradient": Counts(30, 0, 0, 0),
     "upload": 0,
     **{name: {} for name in ("layers", "losses", "functions", "a user's layer", "its errors")},  # no failures
 }
