@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -17,7 +19,8 @@ def on_the_reference():
 def runs(tmp_path_factory):
     """Finished runs by name, to be read and not changed. In `hostile`, every name tries to be markup."""
     folder = tmp_path_factory.mktemp("runs")
-    found = {build.__name__: folder / build.__name__ for build in MODELS} | {"hostile": folder / "<b>$a^$&amp;"}
+    hostile = "$a^$&amp;" if os.name == "nt" else "<b>$a^$&amp;"  # Windows allows no angle brackets in a name
+    found = {build.__name__: folder / build.__name__ for build in MODELS} | {"hostile": folder / hostile}
     with mg.use_backend("numpy"):
         mg.seed(0)
         for build in MODELS:
