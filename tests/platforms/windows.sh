@@ -23,6 +23,8 @@ fi
 # NumPy needs Microsoft's own C runtime, which came with Python. Mono and Gecko are not needed.
 export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml="
 export WINEPREFIX=$home/wine WINEDEBUG=-all WINEPATH="Z:$home/python/Library/bin" PYTHONPATH="Z:$PWD"
-export MPLBACKEND=agg # there is no display, and on Windows Matplotlib takes one for granted
+# There is no display, and on Windows Matplotlib takes one for granted. A notebook's own backend overrides this file.
+echo "backend: agg" >"$home/matplotlibrc"
+export MATPLOTLIBRC="Z:$home/matplotlibrc"
 # Into a pipe, Python writes in the code page of Windows, which lacks most characters.
 wine "$home/python/python.exe" "$@" </dev/null 2>&1 | cat
