@@ -115,9 +115,8 @@ def backpropagate(
         if node in waiting:
             dys = waiting.pop(node)
             grads = node.backward([*map(_whole, dys)] if _Sum in map(type, dys) else dys, needs, create_graph)
-            for i, need in enumerate(needs):
-                if need and (grad := grads[i]) is not None:
-                    arg = node.args[i]
+            for arg, need, grad in zip(node.args, needs, grads, strict=True):
+                if need and grad is not None:
                     x, kind = arg.data, type(grad)
                     fits = (kind is type(x) and grad.shape == x.shape and grad.dtype is x.dtype) or kind is Slices
                     receive(arg, grad if fits else _fit(grad, x, node, recorded))
@@ -135,7 +134,8 @@ def _nodes_between(ys: list[Any], variables: Container[Any] | None, since: int) 
     wanted = LEAF if variables is None else DIFFERENTIATED
     reached: dict[int, Node] = {}
     stack = list(ys)
-    for x in stack:  # which grows
+    while stack:
+        x = stack.pop()
         node = x.node if isinstance(x, ArrayProxy) and x.sources & wanted else None  # type: ignore[attr-defined]
         if node is not None and node.time not in reached and node.time >= since and not (variables and x in variables):
             if not node.args:
