@@ -1,6 +1,6 @@
 """Which keys a query may not look at."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,18 +11,42 @@ from minigrad.core.printing import layer_error
 from minigrad.errors import InputTypeError
 
 
-class Mask(NamedTuple):
+class _Masks(NamedTuple):
+    key_padding_mask: Any = None  # (B, S)
+    attn_mask: Any = None  # (T, S) or (B, heads, T, S), where B or heads may be 1; or (B · heads, T, S)
+
+
+class Mask(_Masks):
     """The masks of an attention layer. As in PyTorch's layer, True blocks a key, and floats are added to the scores.
 
     A float mask gets its gradient on the tape; `backprop` by itself saves that work, and gives None.
     `positions` are for a layer with `rotary`: where each token stands, if not at 0, 1, 2, ...
     """
 
-    key_padding_mask: Any = None  # (B, S)
-    attn_mask: Any = None  # (T, S) or (B, heads, T, S), where B or heads may be 1; or (B · heads, T, S)
-    positions: Any = None  # (B, T) or (T,), integers
+    __slots__ = ()
+    left_to_tape = True
 
-    left_to_tape = True  # type: ignore[misc]
+    def __new__(cls, key_padding_mask: Any = None, attn_mask: Any = None, positions: Any = None) -> Self:
+        return cls._make((key_padding_mask, attn_mask, *(() if positions is None else (positions,))))
+
+    @classmethod
+    def _make(cls, iterable: Any) -> Self:  # type: ignore[override]
+        return tuple.__new__(cls, iterable)
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | changes)
+
+    @property
+    def _fields(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (*_Masks._fields, "positions")[: len(self)]
+
+    @property
+    def positions(self) -> Any:
+        """Integers, (B, T) or (T,). Only if they are given are they a third item of the tuple."""
+        return self[2] if len(self) > 2 else None
+
+    def __repr__(self) -> str:
+        return f"Mask({', '.join(f'{name}={item!r}' for name, item in self._asdict().items())})"
 
 
 def additive_mask(layer: Module, mask: Any, q: Array, keys: int) -> Array | None:

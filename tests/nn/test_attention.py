@@ -169,3 +169,12 @@ def attend(*x):
 def test_bad_input_is_refused_by_name(attempt, error, message):
     with pytest.raises(error, match=message):
         attempt()
+
+
+def test_a_mask_without_positions_unpacks_as_a_pair():
+    padding, blocked = mask = nn.Mask("padding", "blocked")
+    assert (padding, blocked, mask.positions) == ("padding", "blocked", None)
+    placed = mask._replace(positions=[3, 4])
+    assert placed == nn.Mask("padding", "blocked", [3, 4]) == ("padding", "blocked", [3, 4])
+    assert placed._replace(attn_mask=None).positions == [3, 4]
+    assert repr(nn.Mask(positions=1)) == "Mask(key_padding_mask=None, attn_mask=None, positions=1)"
